@@ -1,0 +1,32 @@
+"""What a caller says to the readers, and what comes back. `croupier.data.readers` does the work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from croupier.data.dataset import Dataset
+
+# A path, folder, glob or `sample:NAME`; a pair (X, y) of NumPy or SciPy arrays; or a DataFrame.
+Source = Any
+# Hears each thing that the user should know about the data, as one sentence.
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    label: str | int | None = None
+    ignore: tuple[str | int, ...] = ()
+    weight: str | int | None = None
+    categorical: tuple[str | int, ...] = ()
+    numeric: tuple[str | int, ...] = ()
+    hash_bits: int | None = None
+    holdout: float | None = None
+    # These two repeat the job's options: the holdout is seeded, and tables are scaled as read.
+    seed: int = field(default=0, kw_only=True)
+    scale: str = field(default="auto", kw_only=True)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: Dataset
+    test: Dataset | None

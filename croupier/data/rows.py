@@ -1,0 +1,134 @@
+"""A run of rows in memory, dense or sparse.
+
+SciPy is imported only where a product is needed, which keeps it out of a worker's start-up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croupier.arrays import Array
+
+DENSE_DTYPES = ("uint8", "float32", "float64")
+
+
+@dataclass(frozen=True, slots=True)
+class Csr:
+    """Compressed sparse rows. Within a row, `indices` ascend."""
+
+    indptr: Array  # int64, from 0
+    indices: Array  # int32
+    values: Array  # float64
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.indptr) - 1, self.width
+
+    @property
+    def nbytes(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
+
+    def __getitem__(self, rows: slice | Array) -> "Csr":
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.shape[0])
+            indptr = self.indptr[start : stop + 1]
+            entries = slice(indptr[0], indptr[-1])
+            return Csr(indptr - indptr[0], self.indices[entries], self.values[entries], self.width)
+        starts = self.indptr[rows]
+        lengths = self.indptr[1:][rows] - starts
+        indptr = _offsets(lengths)
+        picks = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return Csr(indptr, self.indices[picks], self.values[picks], self.width)
+
+    def row_of_each_entry(self) -> Array:
+        return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
+
+    def to_scipy(self, dtype: Any = np.float64) -> Any:
+        from scipy.sparse import csr_array
+
+        values = self.values.astype(dtype, copy=False)
+        return csr_array((values, self.indices, self.indptr), shape=self.shape)
+
+    @staticmethod
+    def from_scipy(matrix: Any) -> "Csr":
+        """Copies any SciPy sparse matrix, with repeated entries summed."""
+        matrix = matrix.astype(np.float64).tocsr()
+        matrix.sum_duplicates()
+        indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+        return Csr(indptr, indices, matrix.data, matrix.shape[1])
+
+
+Features = Array | Csr
+
+
+def _offsets(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def as_dense(features: Features) -> Array:
+    if not isinstance(features, Csr):
+        return features
+    dense = np.zeros(features.shape)
+    dense[features.row_of_each_entry(), features.indices] = features.values
+    return dense
+
+
+def as_sparse(features: Features) -> Csr:
+    if isinstance(features, Csr):
+        return features
+    rows, columns = np.nonzero(features)
+    indptr = _offsets(np.bincount(rows, minlength=len(features)))
+    values = features[rows, columns].astype(np.float64)
+    return Csr(indptr, columns.astype(np.int32), values, features.shape[1])
+
+
+def without_zeros(features: Csr) -> Csr:
+    kept = features.values != 0
+    if kept.all():
+        return features
+    indptr = _offsets(kept)[features.indptr]
+    return Csr(indptr, features.indices[kept], features.values[kept], features.width)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    features: Features  # rows × columns; dense ones have one of DENSE_DTYPES
+    labels: Array  # float64; a text label is its place in the data set's `label_names`
+    weights: Array | None = None  # float64; None weighs every row 1
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | Array) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.features[rows], self.labels[rows], weights)
+
+    @property
+    def nbytes(self) -> int:
+        return self.features.nbytes + self.labels.nbytes * (1 if self.weights is None else 2)
+
+
+def concatenate(pieces: Sequence[Rows]) -> Rows:
+    """Joins pieces of one data set."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    features: Features
+    if isinstance(first.features, Csr):
+        parts = [as_sparse(piece.features) for piece in pieces]
+        features = Csr(
+            _offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            first.features.width,
+        )
+    else:
+        features = np.concatenate([as_dense(piece.features) for piece in pieces])
+    weights = [piece.weights for piece in pieces if piece.weights is not None]
+    labels = np.concatenate([piece.labels for piece in pieces])
+    return Rows(features, labels, np.concatenate(weights) if weights else None)
