@@ -1,0 +1,113 @@
+"""The ways to deal an epoch's sequence of rows to shards and steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from croupier.arrays import Array
+from croupier.orders.geometry import Geometry
+from croupier.orders.shuffles import Shuffle
+from croupier.randomness import Purpose, permutation, stream
+
+# An epoch's number gives its n row numbers, as uint32.
+Sequences = Callable[[int], Array]
+
+
+class Order(ABC):
+    """Maps (epoch, step, shard) to at most b rows."""
+
+    # Whether every shard sees the same rows in every epoch, so that a worker may keep just those.
+    keeps_shards = False
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+
+    @abstractmethod
+    def rows(self, epoch: int, step: int, shard: int) -> Array: ...
+
+    def home(self, shard: int) -> Array:
+        """The training rows that a shard evaluates, and keeps if it keeps any."""
+        cuts = self.geometry.cuts
+        return np.arange(cuts[shard], cuts[shard + 1], dtype=np.uint32)
+
+
+class _Latest:
+    """Remembers one epoch's sequence, and lets it go before drawing the next."""
+
+    def __init__(self, sequences: Sequences) -> None:
+        self._sequences = sequences
+        self._epoch = -1
+        self._sequence: Array = np.empty(0)
+
+    def __call__(self, epoch: int) -> Array:
+        if epoch != self._epoch:
+            self._epoch, self._sequence = -1, np.empty(0)
+            self._sequence, self._epoch = self._sequences(epoch), epoch
+        return self._sequence
+
+
+class Cut(Order):
+    """The paper's way: cut the sequence into M shards, and take the next b rows of each."""
+
+    def __init__(self, geometry: Geometry, sequences: Sequences) -> None:
+        super().__init__(geometry)
+        self._sequence = _Latest(sequences)
+
+    def rows(self, epoch: int, step: int, shard: int) -> Array:
+        cuts, size = self.geometry.cuts, self.geometry.batch_size
+        start = cuts[shard] + step * size
+        return self._sequence(epoch)[start : min(start + size, cuts[shard + 1])]
+
+
+class Repeated(Cut):
+    """The first epoch, every epoch."""
+
+    keeps_shards = True
+
+    def rows(self, epoch: int, step: int, shard: int) -> Array:
+        return super().rows(0, step, shard)
+
+    def home(self, shard: int) -> Array:
+        cuts = self.geometry.cuts
+        return self._sequence(0)[cuts[shard] : cuts[shard + 1]]
+
+
+class FlipFlop(Cut):
+    """Each odd epoch takes the steps of the epoch before it backwards."""
+
+    def rows(self, epoch: int, step: int, shard: int) -> Array:
+        if epoch % 2:
+            epoch, step = epoch - 1, self.geometry.steps_per_epoch - 1 - step
+        return super().rows(epoch, step, shard)
+
+
+class Local(Repeated):
+    """Rows are shuffled and cut once. A worker then draws the order of its own shards alone."""
+
+    def __init__(self, geometry: Geometry, seed: int, shuffle: Shuffle) -> None:
+        super().__init__(geometry, lambda _: permutation(stream(seed, Purpose.ORDER), geometry.rows))
+        self._seed = seed
+        self._shuffle = shuffle
+        self._visits: dict[int, tuple[int, Array]] = {}
+
+    def rows(self, epoch: int, step: int, shard: int) -> Array:
+        if shard not in self._visits or self._visits[shard][0] != epoch:
+            home = self.home(shard)
+            source = stream(self._seed, Purpose.SHARD_ORDER, epoch, shard=shard)
+            self._visits[shard] = epoch, home[self._shuffle(source, len(home))]
+        size = self.geometry.batch_size
+        return self._visits[shard][1][step * size : (step + 1) * size]
+
+
+class StepByStep(Order):
+    """The first bM rows make step 0, the next bM step 1, and so on."""
+
+    def __init__(self, geometry: Geometry, sequences: Sequences) -> None:
+        super().__init__(geometry)
+        self._sequence = _Latest(sequences)
+
+    def rows(self, epoch: int, step: int, shard: int) -> Array:
+        size = self.geometry.batch_size
+        start = (step * self.geometry.shards + shard) * size
+        return self._sequence(epoch)[start : start + size]
