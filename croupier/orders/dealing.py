@@ -26,6 +26,11 @@ class Order(ABC):
     @abstractmethod
     def rows(self, epoch: int, step: int, shard: int) -> Array: ...
 
+    def step_rows(self, epoch: int, step: int) -> int:
+        """How many rows all shards together have at a step. No sequence is drawn for this."""
+        full = self.geometry.step_rows
+        return min(full, self.geometry.rows - step * full)
+
     def home(self, shard: int) -> Array:
         """The training rows that a shard evaluates, and keeps if it keeps any."""
         cuts = self.geometry.cuts
@@ -77,9 +82,13 @@ class FlipFlop(Cut):
     """Each odd epoch takes the steps of the epoch before it backwards."""
 
     def rows(self, epoch: int, step: int, shard: int) -> Array:
-        if epoch % 2:
-            epoch, step = epoch - 1, self.geometry.steps_per_epoch - 1 - step
-        return super().rows(epoch, step, shard)
+        return super().rows(*self._forwards(epoch, step), shard)
+
+    def step_rows(self, epoch: int, step: int) -> int:
+        return super().step_rows(*self._forwards(epoch, step))
+
+    def _forwards(self, epoch: int, step: int) -> tuple[int, int]:
+        return (epoch - 1, self.geometry.steps_per_epoch - 1 - step) if epoch % 2 else (epoch, step)
 
 
 class Local(Repeated):

@@ -1,0 +1,200 @@
+"""Turns a job spec into a plan. The result depends on the data and the spec, and on nothing else."""
+
+from dataclasses import replace
+from math import ceil, inf, log, sqrt
+
+import numpy as np
+
+from croupier import limits
+from croupier.choices import split_choice
+from croupier.data.dataset import Dataset
+from croupier.defaults.columns import fit_scaling
+from croupier.defaults.curvature import Curvature, measure_curvature
+from croupier.defaults.labels import LabelCensus, choose_model, take_census
+from croupier.errors import InputError
+from croupier.models.layers import layers_layout
+from croupier.models.signature import Signature
+from croupier.orders import Geometry
+from croupier.plan import Plan
+from croupier.spec import JobSpec
+
+# Rows with at most this share of non-zeros reach the model sparse.
+_SPARSE_FOR_LINEAR, _SPARSE_FOR_NETWORKS = 0.2, 0.02
+_STEP_ROWS, _LARGEST_STEP_ROWS = 64, 8192
+_LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 10, 1000, 5000
+# From here on, data is large: one pass holds steps enough, even with bigger batches.
+_LARGE_ROWS = 500_000
+_STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 2000, 5_000_000
+
+
+def resolve(spec: JobSpec, train: Dataset, test: Dataset | None, earlier: Plan | None = None) -> Plan:
+    """`earlier` is the plan of the job that `--init` continues."""
+    census = take_census(train.rows.labels)
+    if earlier:
+        spec, signature, why = _continue(spec, train, census, earlier)
+    else:
+        signature, why = _fit_signature(spec, train, census)
+    _check_fit(spec, signature, train, test)
+    mean_weight = 1.0 if train.rows.weights is None else float(train.rows.weights.mean())
+    if not 0 < mean_weight < inf:
+        raise InputError("--weight: the rows' weights must add up to a finite number above 0")
+    task = "classification" if signature.classes else "regression"
+    spec = _size_the_run(replace(spec, model=signature.model, task=task), signature, len(train))
+    assert spec.batch_size and spec.epochs and spec.l2 is not None
+    geometry = Geometry(len(train), spec.shards, spec.batch_size)
+    steps = spec.epochs * geometry.steps_per_epoch
+    evaluations = spec.epochs + (steps // spec.eval_every if spec.eval_every else 0)
+    limits.check("evaluations, from --epochs and --eval-every", evaluations, limits.EVALUATIONS)
+    if spec.schedule == "mishchenko" or (spec.schedule == "strongly-convex" and spec.lr is None):
+        if not spec.l2:
+            raise InputError(f"--schedule {spec.schedule} needs --l2 above 0")
+    if spec.lr is None and spec.optimizer == "sgd":
+        curvature = measure_curvature(train, signature, spec.l2, mean_weight)
+        spec = replace(spec, lr=_sgd_lr(spec, signature, curvature, geometry.step_rows, steps))
+    elif spec.lr is None:
+        spec = replace(spec, lr=_adaptive_lr(spec, signature))
+    large = " Large data gets bigger batches and fewer epochs." if len(train) >= _LARGE_ROWS else ""
+    summary = (
+        f"{spec.epochs:,} epochs of {geometry.steps_per_epoch:,} steps, each {spec.shards} shards × "
+        f"{spec.batch_size} rows in {spec.order} order; {spec.optimizer} with lr {spec.lr:.3g} "
+        f"({spec.schedule}) and L2 {spec.l2:.3g}.{large}"
+    )
+    return Plan(
+        spec=spec,
+        signature=signature,
+        dataset=train.id,
+        test_dataset=test.id if test else "",
+        rows=len(train),
+        test_rows=len(test) if test else 0,
+        entries_per_row=train.nonzeros / len(train),
+        mean_row_weight=mean_weight,
+        commonest_class=_commonest_class(signature, census),
+        untrained_loss=_untrained_loss(signature, census),
+        notes=(why, summary),
+    )
+
+
+def _fit_signature(spec: JobSpec, train: Dataset, census: LabelCensus) -> tuple[Signature, str]:
+    model, classes, why = choose_model(spec, train, census)
+    signature = Signature(model, train.description, classes, spec.intercept, sparse=False)
+    if signature.name.family != "torch":
+        size = layers_layout(signature).size * signature.dtype.itemsize
+        limits.check(f"bytes in the model {model}", size, limits.MODEL_BYTES)
+        density = train.nonzeros / (len(train) * train.description.features)
+        threshold = _SPARSE_FOR_LINEAR if signature.is_linear else _SPARSE_FOR_NETWORKS
+        signature = replace(signature, sparse=density <= threshold)
+    if spec.scale == "auto" and not train.description.scaled:
+        signature = replace(signature, scaling=fit_scaling(train, signature.sparse, spec.intercept))
+    if not census.variance + census.mean * census.mean < inf:
+        raise InputError("the labels are too large to square")
+    if spec.scale == "auto" and not classes:
+        offset = census.mean if spec.intercept else 0.0
+        spread = sqrt(census.variance + (census.mean - offset) ** 2)
+        signature = replace(signature, label_offset=offset, label_scale=spread or 1.0)
+    return signature, why
+
+
+def _continue(
+    spec: JobSpec, train: Dataset, census: LabelCensus, earlier: Plan
+) -> tuple[JobSpec, Signature, str]:
+    signature, before = earlier.signature, earlier.spec
+    if spec.model not in ("auto", signature.model):
+        raise InputError(f"--init holds the model {signature.model}, but --model is {spec.model}")
+    if train.description.features != signature.description.features:
+        widths = f"{signature.description.features} features, but the data has"
+        raise InputError(f"--init holds a model of {widths} {train.description.features}")
+    if signature.classes:
+        new = np.setdiff1d(census.values, signature.classes)
+        names = train.description.label_names
+        if len(new):
+            label = names[int(new[0])] if names else f"{new[0]:g}"
+            raise InputError(f"--init holds a model without the class {label}, which the data has")
+    spec = replace(spec, intercept=before.intercept, scale=before.scale)
+    if spec.optimizer == "auto":
+        spec = replace(spec, optimizer=before.optimizer, momentum=spec.momentum or before.momentum)
+    if spec.l2 is None:
+        spec = replace(spec, l2=before.l2)
+    return spec, signature, f"Model {signature.model}, going on from an earlier job's weights."
+
+
+def _check_fit(spec: JobSpec, signature: Signature, train: Dataset, test: Dataset | None) -> None:
+    if spec.order == "balanced" and not signature.is_linear:
+        raise InputError(
+            f"--order balanced needs each row's gradient, which only logistic, softmax and linear "
+            f"give cheaply, not {signature.model}. Use --order global"
+        )
+    if test is None:
+        return
+    ours, theirs = train.description, test.description
+    if theirs.features != ours.features:
+        raise InputError(f"the test data has {theirs.features} features, not {ours.features}")
+    shared_names = theirs.label_names[: len(ours.label_names) or None]
+    if shared_names != ours.label_names:
+        raise InputError("the test data's label names must start with the training data's")
+
+
+def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
+    large = rows >= _LARGE_ROWS
+    step_rows = _STEP_ROWS
+    if large:
+        step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
+    batch_size = spec.batch_size or ceil(step_rows / spec.shards)
+    steps_per_epoch = Geometry(rows, spec.shards, batch_size).steps_per_epoch
+    epochs = min(max(_LEAST_EPOCHS, ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+    optimizer, l2 = spec.optimizer, spec.l2
+    if optimizer == "auto":
+        # A step size or a schedule from the papers is meant for the paper's update.
+        untuned = spec.lr is None and not spec.momentum and spec.schedule in ("linear", "cosine")
+        optimizer = "sgd"
+        if untuned and signature.name.family == "torch":
+            optimizer = "adamw"
+        elif untuned and large and signature.is_linear and signature.sparse and not l2:
+            optimizer = "adagrad"
+    if large:
+        epochs = ceil(_ROWS_TO_SEE / rows)
+    if l2 is None:
+        l2 = 0.0 if optimizer.startswith("adagrad") and signature.sparse else 1 / rows
+    return replace(
+        spec, batch_size=batch_size, epochs=spec.epochs or epochs, optimizer=optimizer, l2=l2
+    )
+
+
+def _sgd_lr(
+    spec: JobSpec, signature: Signature, curvature: Curvature, step_rows: int, steps: int
+) -> float:
+    smoothness = curvature.of_batches(step_rows)
+    if not 0 < smoothness < inf:
+        raise InputError("the features are all zero, or too large to square")
+    safe = (1 - spec.momentum) / smoothness
+    match split_choice("--schedule", spec.schedule):
+        case "strongly-convex", _:
+            assert spec.l2
+            return 2 / spec.l2
+        case "convex", shift:
+            return safe * sqrt(1 + sum(shift))
+        case "non-convex", _:
+            return min(1 / sqrt(steps), safe / 6)
+        case "mishchenko", _:
+            return safe
+    if not signature.is_linear:
+        return (1 - spec.momentum) * min(0.1, 0.5 / sqrt(smoothness))
+    if spec.schedule == "constant":
+        return safe / 2
+    # A classifier's loss flattens as it learns. Least squares stays as curved as it starts.
+    return safe * (2 if signature.classes else 1)
+
+
+def _adaptive_lr(spec: JobSpec, signature: Signature) -> float:
+    if spec.optimizer == "adamw":
+        return 0.01 if signature.is_linear else 0.001
+    return 0.1 if signature.is_linear else 0.01
+
+
+def _commonest_class(signature: Signature, census: LabelCensus) -> int:
+    return signature.classes.index(census.values[census.counts.argmax()]) if signature.classes else 0
+
+
+def _untrained_loss(signature: Signature, census: LabelCensus) -> float:
+    if signature.classes:
+        return log(len(signature.classes))
+    return (census.variance + (census.mean - signature.label_offset) ** 2) / signature.label_scale**2 / 2

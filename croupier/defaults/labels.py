@@ -1,0 +1,84 @@
+"""Chooses the task and the model from the labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from croupier import limits
+from croupier.arrays import Array
+from croupier.data.dataset import Dataset
+from croupier.errors import InputError
+from croupier.models.names import LINEAR
+from croupier.spec import JobSpec
+
+_BLOCK_ROWS = 1 << 20
+# Whole numbers are classes up to this many. Beyond, they must look like a list of classes.
+_FEW_CLASSES, _MANY_CLASSES = 20, 1000
+
+
+@dataclass(frozen=True)
+class LabelCensus:
+    """`values` and `counts` are complete only up to limits.CLASSES distinct labels."""
+
+    values: Array
+    counts: Array
+    mean: float
+    variance: float
+
+
+def take_census(labels: Array) -> LabelCensus:
+    blocks = [labels[start : start + _BLOCK_ROWS] for start in range(0, len(labels), _BLOCK_ROWS)]
+    values, counts = np.empty(0), np.empty(0)
+    for block in blocks:
+        if len(values) <= limits.CLASSES:
+            found, tally = np.unique(block, return_counts=True)
+            values, place = np.unique(np.append(values, found), return_inverse=True)
+            counts = np.bincount(place, np.append(counts, tally))
+    mean = sum(float(block.sum()) for block in blocks) / len(labels)
+    variance = sum(float(np.square(block - mean).sum()) for block in blocks) / len(labels)
+    return LabelCensus(values, counts, mean, variance)
+
+
+def _look_like_classes(census: LabelCensus) -> bool:
+    values, counts = census.values, census.counts
+    if len(values) <= 2:
+        return True
+    if (values != np.round(values)).any() or counts.mean() < 1.5:
+        return False
+    if len(values) <= _FEW_CLASSES:
+        return True
+    # Counts and ages thin out towards their ends, and leave gaps. Lists of classes do neither.
+    gapless = values[-1] - values[0] == len(values) - 1
+    even = counts.min() >= max(5, counts.mean() / 10)
+    return bool(len(values) <= _MANY_CLASSES and gapless and values[0] in (0, 1) and even)
+
+
+def choose_model(spec: JobSpec, data: Dataset, census: LabelCensus) -> tuple[str, tuple[float, ...], str]:
+    """The model, its classes (none for regression), and a sentence that says why."""
+    names, distinct = data.description.label_names, len(census.values)
+    task = spec.task
+    if spec.model in LINEAR:
+        implied = "regression" if spec.model == "linear" else "classification"
+        if task not in ("auto", implied):
+            raise InputError(f"--model {spec.model} is for {implied}, but --task is {task}")
+        task = implied
+    elif task == "auto":
+        task = "classification" if names or _look_like_classes(census) else "regression"
+    if distinct == 1:
+        label = names[int(census.values[0])] if names else f"{census.values[0]:g}"
+        raise InputError(f"every training row has the label {label}: one class, and nothing to learn")
+    counted = f"over {limits.CLASSES:,}" if distinct > limits.CLASSES else f"{distinct:,}"
+    if task == "regression":
+        if names:
+            raise InputError(f"regression needs numbers as labels, but they are text: {names[0]!r}, …")
+        model = "linear" if spec.model == "auto" else spec.model
+        return model, (), f"Model {model}: regression, as the labels take {counted} values."
+    if distinct > limits.CLASSES:
+        raise InputError(f"the labels make {counted} classes. For numbers, use --task regression")
+    if spec.model == "logistic" and distinct > 2:
+        raise InputError(f"--model logistic needs 2 classes, not {distinct}. Use --model softmax")
+    model = spec.model if spec.model != "auto" else "logistic" if distinct == 2 else "softmax"
+    why = f"Model {model}: classification, with {distinct} classes."
+    if distinct > 2 and not names and spec.task == "auto" and spec.model not in LINEAR:
+        why += " If the labels are amounts, use --task regression."
+    return model, tuple(census.values.tolist()), why

@@ -1,0 +1,1 @@
+"""Models: their names, tensors, losses and gradients. `catalog.make_model` builds one."""

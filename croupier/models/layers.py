@@ -1,0 +1,95 @@
+"""The built-in models: fully connected layers with ReLU between. A linear model has one layer."""
+
+from itertools import pairwise
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from croupier.arrays import Array
+from croupier.data.rows import Csr, Features
+from croupier.models.base import ShardBatch
+from croupier.models.layout import Layout, Role, Tensor
+from croupier.models.signature import Signature
+from croupier.randomness import Purpose, stream, uniform
+
+_DRAWS_AT_ONCE = 1 << 20
+
+
+def layers_layout(signature: Signature) -> Layout:
+    widths = [signature.description.features, *signature.name.widths, signature.outputs]
+    tensors = []
+    for depth, (inputs, outputs) in enumerate(pairwise(widths)):
+        prefix = "" if signature.is_linear else f"layers.{depth}."
+        # Inputs come first in memory, so that a sparse row touches whole runs of weights.
+        tensors.append(Tensor(f"{prefix}weight", (inputs, outputs), Role.WEIGHT, transposed=True))
+        tensors.append(Tensor(f"{prefix}bias", (outputs,), Role.BIAS))
+    return Layout(tensors)
+
+
+class Layers:
+    version = ""
+
+    def __init__(self, signature: Signature, seed: int) -> None:
+        self.layout = layers_layout(signature)
+        self.libraries: dict[str, str] = {}
+        self._signature = signature
+        self._seed = seed
+        places = [(self.layout.slices[each.name], each.shape) for each in self.layout.tensors]
+        depth = len(places) // 2
+        self._layers = [
+            (weight, shape, bias)
+            for (weight, shape), (bias, _) in zip(places[:depth], places[depth:], strict=True)
+        ]
+
+    def initial(self) -> Array:
+        """Zero for a linear model. A network gets Glorot's uniform weights and zero biases."""
+        vector = np.zeros(self.layout.size, self._signature.dtype)
+        if not self._signature.is_linear:
+            source = stream(self._seed, Purpose.INITIAL_WEIGHTS)
+            for weight, shape, _ in self._layers:
+                bound = sqrt(6 / sum(shape))
+                for start in range(0, shape[0] * shape[1], _DRAWS_AT_ONCE):
+                    part = vector[weight][start : start + _DRAWS_AT_ONCE]
+                    part[:] = (2 * uniform(source, len(part)) - 1) * bound
+        return vector
+
+    def outputs(self, weights: Array, features: Features) -> Array:
+        outputs: Array = self._activations(weights, features)[-1]
+        return outputs
+
+    def losses(self, outputs: Array, targets: Array) -> Array:
+        return self._signature.loss.evaluate(outputs, targets)[0]
+
+    def gradient(self, weights: Array, batch: ShardBatch, out: Array) -> tuple[float, Array]:
+        activations = self._activations(weights, batch.features)
+        losses, derivatives = self._signature.loss.evaluate(activations.pop(), batch.targets)
+        if batch.row_weights is not None:
+            losses = losses * batch.row_weights
+            derivatives *= batch.row_weights[:, np.newaxis]
+        delta = derivatives
+        for weight, shape, bias in reversed(self._layers):
+            inputs = activations.pop()
+            if isinstance(inputs, np.ndarray):
+                np.dot(inputs.T, delta, out=out[weight].reshape(shape))
+            else:
+                out[weight] = (inputs.T @ delta).reshape(-1)
+            if self._signature.intercept:
+                np.add.reduce(delta, axis=0, out=out[bias])
+            else:
+                out[bias] = 0
+            if activations:
+                delta = delta @ weights[weight].reshape(shape).T
+                delta *= inputs > 0
+        return float(losses.sum()), derivatives
+
+    def _activations(self, weights: Array, features: Features) -> list[Any]:
+        """Each layer's input, and then the last layer's output."""
+        activations = [features.to_scipy(weights.dtype) if isinstance(features, Csr) else features]
+        for weight, shape, bias in self._layers:
+            if len(activations) > 1:
+                np.maximum(activations[-1], 0, out=activations[-1])
+            sums = activations[-1] @ weights[weight].reshape(shape)
+            sums += weights[bias]
+            activations.append(sums)
+        return activations

@@ -1,0 +1,65 @@
+"""The balanced order: the next epoch's sequence, built from this epoch's gradients.
+
+Rows are read in pairs. The sign that keeps a running sum of the pairs' differences short decides
+which of the two goes to the front of the new sequence and which to the back, so that every prefix
+of it has close to the mean gradient (GraB, by Lu et al.; CD-GraB, by Cooper et al.).
+"""
+
+import numpy as np
+
+from croupier.arrays import Array
+from croupier.data.rows import Rows, as_sparse
+from croupier.models.signature import Signature
+from croupier.step.compiled import FLAG, INDICES, OFFSETS, REALS, REALS_OUT, kernel
+
+_ENTRIES_AT_ONCE = 1 << 20
+index = np.uint64
+
+
+@kernel(OFFSETS, INDICES, REALS, REALS, FLAG, REALS_OUT)
+def _first_goes_front(
+    indptr: Array, indices: Array, values: Array, slopes: Array, intercept: bool, balance: Array
+) -> Array:
+    """A row's gradient is the row times its slopes. `balance` is laid out as the weights are."""
+    rows = len(indptr) - 1
+    outputs = len(slopes) // rows
+    bias = len(balance) - outputs
+    in_front = np.empty(rows // 2, np.bool_)
+    for pair in range(rows // 2):
+        alignment = 0.0
+        for row in range(2 * pair, 2 * pair + 2):
+            for k in range(outputs):
+                product = balance[bias + k]
+                for entry in range(index(indptr[row]), index(indptr[row + 1])):
+                    product += values[entry] * balance[index(indices[entry] * outputs + k)]
+                alignment += (1 - 2 * (row & 1)) * slopes[row * outputs + k] * product
+        in_front[pair] = alignment <= 0
+        sign = 1 if alignment <= 0 else -1
+        for row in range(2 * pair, 2 * pair + 2):
+            for k in range(outputs):
+                slope = sign * (1 - 2 * (row & 1)) * slopes[row * outputs + k]
+                if intercept:
+                    balance[bias + k] += slope
+                for entry in range(index(indptr[row]), index(indptr[row + 1])):
+                    balance[index(indices[entry] * outputs + k)] += slope * values[entry]
+    return in_front
+
+
+def rebalance(sequence: Array, derivatives: Array, rows: Rows, signature: Signature) -> Array:
+    """`derivatives` are flat, in the order of `sequence`."""
+    outputs, pairs = signature.outputs, len(sequence) // 2
+    balance = np.zeros((signature.description.features + 1) * outputs)
+    balanced = np.empty_like(sequence)
+    balanced[pairs] = sequence[-1]  # stays only if it is the odd one out
+    pairs_at_once = max(1, _ENTRIES_AT_ONCE * 8 * len(rows) // rows.nbytes // 2)
+    for start in range(0, pairs, pairs_at_once):
+        stop = min(start + pairs_at_once, pairs)
+        part = sequence[2 * start : 2 * stop]
+        features = as_sparse(signature.inputs(rows.features[part]))
+        slopes = derivatives[2 * start * outputs : 2 * stop * outputs]
+        in_front = _first_goes_front(
+            features.indptr, features.indices, features.values, slopes, signature.intercept, balance
+        )
+        balanced[start:stop] = np.where(in_front, part[0::2], part[1::2])
+        balanced[::-1][start:stop] = np.where(in_front, part[1::2], part[0::2])
+    return balanced

@@ -1,0 +1,79 @@
+"""The one order in which shards' results are added.
+
+Floating-point sums depend on their order, so it is fixed by a binary tree that depends on M alone.
+Node 1 is the root, node i has the children 2i and 2i + 1, and the leaves are the shards, padded
+with nothing to a power of two. Whoever adds up a node, worker or master, arrives at the same bits.
+
+A set of shards is an int with bit m set for shard m.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+ROOT = 1
+T = TypeVar("T")
+
+
+class Tree:
+    def __init__(self, shards: int) -> None:
+        self.leaves = 1 << (shards - 1).bit_length()
+        self.spans = [range(0)]
+        for node in range(ROOT, 2 * self.leaves):
+            size = self.leaves >> (node.bit_length() - 1)
+            first = node * size - self.leaves
+            self.spans.append(range(first, min(first + size, shards)))
+        self.masks = [((1 << len(span)) - 1) << span.start for span in self.spans]
+        self.all = self.masks[ROOT]
+        self.cover = lru_cache(maxsize=4096)(self._cover)
+
+    def _cover(self, shards: int, node: int = ROOT) -> tuple[int, ...]:
+        """The fewest nodes that hold exactly `shards`."""
+        mask = self.masks[node]
+        if not shards & mask:
+            return ()
+        if shards & mask == mask:
+            return (node,)
+        return self._cover(shards, 2 * node) + self._cover(shards, 2 * node + 1)
+
+
+@lru_cache(maxsize=32)
+def tree_of(shards: int) -> Tree:
+    return Tree(shards)
+
+
+class TreeSum(Generic[T]):
+    """Takes nodes' sums as they come, and adds siblings at once so that few are held."""
+
+    __slots__ = ("_add", "_held", "_tree", "covered")
+
+    def __init__(self, tree: Tree, add: Callable[[T, T], T]) -> None:
+        self._tree = tree
+        self._add = add
+        self._held: dict[int, T] = {}
+        self.covered = 0
+
+    def put(self, node: int, value: T) -> bool:
+        """Returns False, and keeps nothing, if the node's shards are all here already."""
+        masks, held = self._tree.masks, self._held
+        mask = masks[node]
+        if mask & self.covered:
+            if mask & self.covered == mask:
+                return False
+            for descendant in [other for other in held if masks[other] & mask]:
+                del held[descendant]
+        self.covered |= mask
+        while node != ROOT:
+            sibling = node ^ 1
+            if sibling in held:
+                other = held.pop(sibling)
+                value = self._add(other, value) if node & 1 else self._add(value, other)
+            elif masks[sibling]:
+                break
+            node >>= 1
+        held[node] = value
+        return True
+
+    @property
+    def total(self) -> T:
+        return self._held[ROOT]

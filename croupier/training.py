@@ -1,0 +1,237 @@
+"""A job's progress: its weights, its step and its metrics so far.
+
+This is all that a checkpoint holds, and all that the next step depends on. It says what must be
+computed next, and takes the results. It neither knows nor cares who computes them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from croupier import limits
+from croupier.arrays import Array
+from croupier.data.rows import Rows
+from croupier.errors import InputError, JobFailedError
+from croupier.metrics import Metrics, mean_loss, read_tally
+from croupier.models.layout import Layout
+from croupier.orders import shuffled
+from croupier.plan import Plan
+from croupier.randomness import permutation
+from croupier.schedules import parse_schedule
+from croupier.step.calculator import Tallies
+from croupier.step.learner import Gradient, Learner, NotFiniteError
+from croupier.step.optimizers import Update, parse_optimizer
+from croupier.tensorfile import Bundle
+
+# How many times the untrained loss an objective may be. Schedules such as 2/(μk) overshoot wildly
+# and then recover, so a job is given far more rope on the way than at its end.
+_DIVERGED_ON_THE_WAY, _DIVERGED_AT_THE_END = 1e30, 1e3
+
+
+class Phase(Enum):
+    INITIALISE = 1
+    STEP = 2
+    EVALUATE = 3
+    DONE = 4
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What a job reads besides its plan: its rows, and the attachments that its spec names."""
+
+    rows: Rows
+    init: Bundle | None = None
+    sequences: Array | None = None  # epochs × rows
+    reference: Array | None = None
+
+
+@dataclass
+class Ledger:
+    """What happened on the way. None of it reaches the weights."""
+
+    train_seconds: float = 0.0
+    bytes_moved: int = 0  # of rows, to workers, since the last evaluation
+    model_version: str = ""
+    environments: list[dict[str, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    metrics: Metrics
+    next_sequence: Array | None
+
+
+def learner_class(plan: Plan) -> type[Learner]:
+    if not plan.sparse_path:
+        return Learner
+    from croupier.step.lazy import LazyLearner, SparseLearner  # loads Numba
+
+    name = parse_optimizer(plan.spec.optimizer, plan.spec.momentum).name
+    return LazyLearner if name == "sgd" or (name == "adagrad" and not plan.spec.l2) else SparseLearner
+
+
+class Training:
+    learner: Learner  # from the end of Phase.INITIALISE
+
+    def __init__(
+        self, plan: Plan, materials: Materials, place: Callable[[Array], Array] = np.array
+    ) -> None:
+        """`place` copies the first weights to where they are to live."""
+        self.plan = plan
+        self.phase = Phase.INITIALISE
+        self.step = 0
+        self.history: list[Metrics] = []
+        self.ledger = Ledger()
+        self._materials = materials
+        self._place = place
+        self._learner_class = learner_class(plan)
+        self._order = plan.order()
+        self._schedule = parse_schedule(plan.spec.schedule)
+        self._earlier_steps = 0 if materials.init is None else int(materials.init.facts["steps"])
+        # For the balanced order: sequences by epoch, and the derivatives of this epoch's rows.
+        self._sequences: dict[int, Array] = {}
+        self._derivatives = np.empty(0)
+        if plan.spec.order == "balanced":
+            from croupier.orders.balanced import rebalance  # loads Numba
+
+            self._rebalance = rebalance
+            self._sequences[0] = shuffled(permutation, plan.spec.seed, plan.rows)(0)
+            self._derivatives = np.zeros(plan.rows * plan.signature.outputs)
+
+    def initialise(self, layout: Layout, weights: Array) -> None:
+        spec, earlier = self.plan.spec, self._materials.init
+        limits.check("bytes in the model", weights.nbytes, limits.MODEL_BYTES)
+        if earlier and earlier.facts["layout"] != layout.to_json():
+            raise InputError("--init: that model's tensors differ from this one's in name or shape")
+        optimizer = parse_optimizer(spec.optimizer, spec.momentum)
+        weights = self._place(earlier.tensors["weights"] if earlier else weights)
+        self.learner = self._learner_class(layout, weights, optimizer, spec.average, spec.clip)
+        for name, slot in self.learner.slots.items():
+            if earlier and name in earlier.tensors:
+                slot[:] = earlier.tensors[name]
+        self.phase = Phase.STEP
+
+    def rows_in_step(self) -> int:
+        return self._order.step_rows(*divmod(self.step, self.plan.geometry.steps_per_epoch))
+
+    def apply(self, gradient: Gradient) -> None:
+        """w ← w − η·(1/B)·Σ∇f_i(w), or the optimiser's own rule."""
+        plan, rows = self.plan, self.rows_in_step()
+        course, geometry, k = plan.course, plan.geometry, self.step + 1
+        share = 1 / geometry.step_rows
+        l2 = course.l2 * rows * share
+        try:
+            update = Update(self._schedule(k, course), share, l2, self._earlier_steps + k)
+            self.learner.apply(gradient, rows, update)
+        except NotFiniteError:
+            raise self.diverged("the gradient is no longer finite") from None
+        if gradient.derivatives is not None:
+            start = self.step % geometry.steps_per_epoch * geometry.step_rows * plan.signature.outputs
+            self._derivatives[start : start + len(gradient.derivatives)] = gradient.derivatives
+        self.step = k
+        every = plan.spec.eval_every
+        if k % geometry.steps_per_epoch == 0 or (every and k % every == 0):
+            self.phase = Phase.EVALUATE
+
+    def conclude(self, tallies: Tallies, weights: Array) -> Conclusion:
+        """Reads an evaluation of `weights`. It can take long and changes nothing: `accept` does."""
+        plan, (train, test) = self.plan, tallies
+        decayed = weights[: self.learner.layout.decayed]
+        objective = mean_loss(train) + plan.course.l2 / 2 * float(decayed.dot(decayed))
+        rope = _DIVERGED_AT_THE_END if self.step == plan.steps else _DIVERGED_ON_THE_WAY
+        if not isfinite(objective) or objective > rope * max(plan.untrained_loss, 1):
+            start = f"{plan.untrained_loss:.3g}"
+            raise self.diverged(f"the objective has grown from about {start} to {objective:.3g}")
+        metrics = {
+            "epoch": self.step / plan.geometry.steps_per_epoch,
+            "step": self.step,
+            "lr": self._schedule(self.step, plan.course),
+            "objective": objective,
+        }
+        metrics |= read_tally(plan.signature, train, "train_")
+        if plan.test_rows:
+            metrics |= read_tally(plan.signature, test, "test_")
+        if self._materials.reference is not None:
+            metrics["distance"] = float(np.square(weights - self._materials.reference).sum())
+        return Conclusion(metrics, None)
+
+    def reorder(self, conclusion: Conclusion) -> Conclusion:
+        """Adds the next epoch's sequence where the order calls for one. As slow and as harmless."""
+        epoch, step = divmod(self.step, self.plan.geometry.steps_per_epoch)
+        if not self._sequences or step or epoch == self.plan.epochs:
+            return conclusion
+        last, rows = self._sequences[epoch - 1], self._materials.rows
+        sequence = self._rebalance(last, self._derivatives, rows, self.plan.signature)
+        return Conclusion(conclusion.metrics, sequence)
+
+    def accept(self, conclusion: Conclusion) -> None:
+        ledger = self.ledger
+        costs = {"train_seconds": ledger.train_seconds, "bytes_moved": ledger.bytes_moved}
+        self.history.append(conclusion.metrics | costs)
+        ledger.bytes_moved = 0
+        if conclusion.next_sequence is not None:
+            epoch = self.step // self.plan.geometry.steps_per_epoch
+            kept = self._sequences if self.plan.spec.record_order else {}
+            self._sequences = kept | {epoch: conclusion.next_sequence}
+        self.phase = Phase.DONE if self.step == self.plan.steps else Phase.STEP
+
+    def sequence(self, epoch: int) -> Array:
+        """An epoch's rows under a HELD order. Raises LookupError if they are not, or no longer, here."""
+        uploaded = self._materials.sequences
+        sequence: Array = self._sequences[epoch] if uploaded is None else uploaded[epoch]
+        return sequence
+
+    def diverged(self, symptom: str) -> JobFailedError:
+        spec = self.plan.spec
+        remedy = f"Lower --lr (now {spec.lr:.3g})"
+        remedy += ", or drop --scale none" if spec.scale == "none" else ", or set --clip"
+        return JobFailedError(f"training diverged at {self.position()}: {symptom}. {remedy}.")
+
+    def position(self) -> str:
+        step = self.step - (self.phase is not Phase.STEP and self.step > 0)
+        return f"step {step} (epoch {step // self.plan.geometry.steps_per_epoch}, both from 0)"
+
+    def snapshot(self) -> Bundle:
+        """A copy that training does not disturb, and that does not disturb training."""
+        tensors = {name: array.copy() for name, array in self.learner.state().items()}
+        tensors |= {f"sequence.{epoch}": rows for epoch, rows in self._sequences.items()}
+        tensors["derivatives"] = self._derivatives.copy()
+        facts: dict[str, Any] = {
+            "step": self.step,
+            "phase": self.phase.name,
+            "layout": self.learner.layout.to_json(),
+            "history": list(self.history),
+            "ledger": vars(self.ledger) | {"environments": list(self.ledger.environments)},
+        }
+        return Bundle(tensors, facts)
+
+    def restore(self, snapshot: Bundle) -> None:
+        tensors, facts = snapshot.tensors, snapshot.facts
+        self.initialise(Layout.from_json(facts["layout"]), tensors["weights"])
+        for name, array in self.learner.state().items():
+            array[:] = tensors[name]
+        self._derivatives[:] = tensors["derivatives"]
+        sequences = (name for name in tensors if name.startswith("sequence."))
+        self._sequences = {int(name.removeprefix("sequence.")): tensors[name] for name in sequences}
+        self.step = self.learner.steps = facts["step"]
+        self.phase = Phase[facts["phase"]]
+        self.history = list(facts["history"])
+        self.ledger = Ledger(**facts["ledger"])
+
+    @property
+    def steps_ever(self) -> int:
+        """With those of the jobs that this one continues."""
+        return self._earlier_steps + self.step
+
+    def final_state(self) -> Bundle:
+        """What `--init` goes on from, and what `--record-order` needs of a balanced order."""
+        plan = self.plan.to_bundle()
+        tensors = plan.tensors | self.learner.slots | {"weights": self.learner.iterate()}
+        if self.plan.spec.record_order and self._sequences:
+            tensors["sequences"] = np.stack([rows for _, rows in sorted(self._sequences.items())])
+        facts = {"steps": self.steps_ever, "layout": self.learner.layout.to_json()}
+        return Bundle(tensors, plan.facts | facts)
