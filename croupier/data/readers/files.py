@@ -1,0 +1,104 @@
+"""Text files, plain or compressed, as blocks of whole lines.
+
+Memory stays bounded whatever a file unpacks to, and every fault names the file.
+"""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TypeVar
+
+from croupier import limits
+from croupier.errors import InputError, LimitError
+
+BLOCK_CHARACTERS = 1 << 20
+# About two million LIBSVM entries. Parsing a line takes some ten times its length in memory.
+LINE_CHARACTERS = 32 << 20
+
+T = TypeVar("T")
+
+
+@contextmanager
+def naming(name: object) -> Iterator[None]:
+    """Turns the faults of opening and unpacking into messages about the file `name`."""
+    try:
+        yield
+    except EOFError:
+        raise InputError(f"{name}: the archive is cut short; copy or download it again") from None
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or f"the file is damaged ({error})"
+        raise InputError(f"{name}: {reason}") from None
+
+
+def first_bytes(path: Path) -> bytes:
+    with naming(path), path.open("rb") as file:
+        return file.read(10)
+
+
+def _open_text(path: Path) -> IO[str]:
+    # Bytes that are not UTF-8 are kept as surrogates, so that the message can name their line.
+    encoding, errors = "utf-8-sig", "surrogateescape"
+    magic = first_bytes(path)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.open(path, "rt", encoding=encoding, errors=errors)
+    if magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return bz2.open(path, "rt", encoding=encoding, errors=errors)
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.open(path, "rt", encoding=encoding, errors=errors)
+    return path.open(encoding=encoding, errors=errors)
+
+
+def _as_utf8(text: str, path: Path, first_line: int) -> bytes:
+    try:
+        data, fault = text.encode(), text.find("\0")
+    except UnicodeEncodeError as error:
+        data, fault = b"", error.start
+    if fault >= 0:
+        line = first_line + text.count("\n", 0, fault)
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8")
+    return data
+
+
+def head(path: Path, characters: int = 1 << 16) -> list[str]:
+    """The first lines. The last is cut short only if it is the only one."""
+    with naming(path), _open_text(path) as file:
+        text = file.read(characters)
+    lines = _as_utf8(text, path, 1).decode().split("\n")
+    return lines[:-1] if len(text) == characters and len(lines) > 1 else lines
+
+
+def blocks(path: Path) -> Generator[tuple[int, bytes], None, None]:
+    """(number of the first line, UTF-8 lines that each end in a bare line feed)."""
+    line, unpacked, rest = 1, 0, ""
+    with naming(path), _open_text(path) as file:
+        while text := file.read(BLOCK_CHARACTERS):
+            unpacked += len(text)
+            limits.check(f"{path}: bytes once unpacked", unpacked, limits.DATASET_BYTES)
+            if end := text.rfind("\n") + 1:
+                block = _as_utf8(rest + text[:end], path, line)
+                yield line, block
+                line, rest = line + block.count(b"\n"), ""
+            rest += text[end:]
+            if len(rest) > LINE_CHARACTERS:
+                raise LimitError(
+                    f"{path}, line {line}: longer than the limit of {LINE_CHARACTERS:,} characters"
+                )
+    if rest:
+        yield line, _as_utf8(rest + "\n", path, line)
+
+
+def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Makes the next item on another thread while the caller works on this one."""
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = pool.submit(next, items, None)
+                yield item
+    finally:
+        items.close()

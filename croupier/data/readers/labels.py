@@ -1,0 +1,84 @@
+"""Labels as the model knows them: numbers as they are, and text as its place in `label_names`."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from croupier import limits
+from croupier.arrays import Array
+from croupier.data.readers.wording import counted, listed, quoted
+from croupier.data.reading import Notify
+from croupier.errors import InputError
+
+
+def number_as_text(number: float) -> str:
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def sorted_names(names: Iterable[str], source: str) -> tuple[str, ...]:
+    found = tuple(sorted(names))
+    limits.check(f"{source}: different text labels", len(found), limits.CLASSES)
+    return found
+
+
+class LabelCoder:
+    """Codes one source's labels. Those that training never saw follow the known ones."""
+
+    def __init__(self, known: tuple[str, ...], source: str) -> None:
+        self.known = known
+        self._source = source
+        self._codes = {name: code for code, name in enumerate(known)}
+        self._unseen: list[str] = []
+        self._unseen_rows = 0
+        self._with_full_stop: list[str] = []
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.known, *self._unseen)
+
+    def encode(self, labels: Array) -> Array:
+        """Takes NumPy numbers or text."""
+        is_text = labels.dtype.kind == "U"
+        if not self.known:
+            if is_text:
+                raise InputError(
+                    f"{self._source}: the labels are text, such as {quoted(str(labels[0]))}, "
+                    "but the training labels were numbers"
+                )
+            return labels.astype(np.float64)
+        # Unseen labels are coded in order of appearance, so the cut into pieces plays no part.
+        distinct, first, places = np.unique(labels, return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        texts = [str(each) if is_text else number_as_text(float(each)) for each in distinct[order]]
+        return self.encode_places(texts, np.argsort(order)[places])
+
+    def encode_places(self, texts: Sequence[str], places: Array) -> Array:
+        """Each row's label is texts[place]. A place of -1 is a missing label, and becomes NaN."""
+        codes: Array = np.array([*map(self._code, texts), np.nan])[places]
+        self._unseen_rows += int(np.count_nonzero(codes >= len(self.known)))
+        return codes
+
+    def _code(self, text: str) -> int:
+        if text not in self._codes:
+            # The UCI collection ends the lines of some test files with a full stop.
+            if text.endswith(".") and text[:-1] in self.known:
+                self._codes[text] = self._codes[text[:-1]]
+                self._with_full_stop.append(text)
+            else:
+                self._codes[text] = len(self.known) + len(self._unseen)
+                self._unseen.append(text)
+                what = f"{self._source}: labels that training never saw"
+                limits.check(what, len(self._unseen), limits.CLASSES)
+        return self._codes[text]
+
+    def report(self, notify: Notify) -> None:
+        if self._with_full_stop:
+            notify(
+                f"{self._source}: the labels {listed(self._with_full_stop)} are read without "
+                "their full stop, as in training."
+            )
+        if self._unseen:
+            notify(
+                f"{self._source}: a label that training never saw ({listed(self._unseen)}) is on "
+                f"{counted(self._unseen_rows, 'row')}, which the model cannot get right."
+            )

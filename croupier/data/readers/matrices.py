@@ -1,0 +1,145 @@
+"""Data whose columns are known by position: LIBSVM text, `.npz` files and arrays.
+
+They share one encoding, so a model trained on any of them reads all the others.
+"""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from croupier.data.dataset import DatasetWriter, Description
+from croupier.data.readers import storing
+from croupier.data.readers.holdout import Holdout
+from croupier.data.readers.labels import LabelCoder
+from croupier.data.readers.pairs import PIECE_BYTES, Pair
+from croupier.data.readers.sources import Located
+from croupier.data.readers.wording import counted
+from croupier.data.reading import Notify, TrainingData
+from croupier.data.rows import Csr, Rows, as_dense, as_sparse
+from croupier.errors import InputError
+
+KIND = "matrix"
+
+
+def _encoding(sparse: bool, first_index: int | None) -> dict[str, object]:
+    return {"version": storing.VERSION, "kind": KIND, "sparse": sparse, "first_index": first_index}
+
+
+def describe_pair(source: Located, holdout: Holdout) -> Description:
+    pair = Pair(source, labelled=True)
+    names = pair.label_names(holdout)
+    return Description(pair.row_shape, names, encoding=_encoding(pair.is_sparse, None))
+
+
+def store_libsvm(source: Located, holdout: Holdout, folder: Path, notify: Notify) -> TrainingData:
+    """Reads the text once: unpacking is the main cost. Base and width are settled at the end."""
+    from croupier.data.readers import libsvm
+
+    first_index, end, widest = 1, 0, 0
+    with DatasetWriter(folder / "train") as train, DatasetWriter(folder / "held") as held:
+        for rows in libsvm.read(source.paths, labelled=True):
+            if not as_sparse(rows.features).indices.all():
+                first_index = 0
+            kept, out = storing.split(rows, holdout.held(train.rows + held.rows, len(rows)))
+            end = max(end, int(as_sparse(kept.features).indices.max(initial=-1)) + 1)
+            widest = max(widest, rows.features.shape[1])
+            train.append(kept)
+            held.append(out)
+        storing.check_counts(source.name, train.rows, held.rows, holdout)
+        if end == 0:
+            raise InputError(f"{source.name}: no row has a feature; expected `label index:value …`")
+        description = Description((end - first_index,), encoding=_encoding(True, first_index))
+        trained = train.finish(description, first_index)
+        test = None
+        if held.rows:
+            spooled = held.finish(Description((widest,))).pieces()
+            lined_up = _line_up(spooled, first_index, description, "the holdout", notify)
+            test = storing.store_test(lined_up, description, LabelCoder((), ""), folder, "")
+    shutil.rmtree(folder / "held")
+    return TrainingData(trained, test)
+
+
+def encode(
+    source: Located, description: Description, coder: LabelCoder, notify: Notify, labelled: bool
+) -> Iterator[Rows]:
+    if source.format == "LIBSVM":
+        from croupier.data.readers import libsvm
+
+        first_index = description.encoding.get("first_index")
+        if first_index is None:
+            first_index = _first_index(source, description.features, notify)
+        pieces = libsvm.read(source.paths, labelled=labelled)
+        if labelled:
+            pieces = (replace(rows, labels=coder.encode(rows.labels)) for rows in pieces)
+    else:
+        pair = Pair(source, labelled=labelled)
+        if not pair.is_sparse:
+            _check_shape(source.name, pair.row_shape, description)
+        first_index, pieces = 0, pair.pieces(coder)
+    return _line_up(pieces, first_index, description, source.name, notify)
+
+
+def _check_shape(name: str, shape: tuple[int, ...], description: Description) -> None:
+    if description.encoding.get("first_index") is not None and len(shape) == 1:
+        return  # a LIBSVM file's width is only the highest index that it happened to use
+    sides = [[side for side in each if side > 1] for each in (shape, description.row_shape)]
+    transposed = min(map(len, sides)) > 1 and sides[0] != sides[1]
+    if prod(shape) != description.features or transposed:
+        raise InputError(
+            f"{name}: rows have the shape {shape}, but the training rows had "
+            f"{description.row_shape}"
+        )
+
+
+def _first_index(source: Located, width: int, notify: Notify) -> int:
+    """For a model that was trained on arrays, and so has no index base to remember."""
+    from croupier.data.readers import libsvm
+
+    end = 0
+    for rows in libsvm.read(source.paths, labelled=False):
+        if not as_sparse(rows.features).indices.all():
+            return 0
+        end = max(end, rows.features.shape[1])
+    if end <= width:
+        notify(
+            f"{source.name}: indices are taken to count from 1, as LIBSVM's do. If they count "
+            "from 0, write 0:0 as the first entry of any row."
+        )
+    return 1
+
+
+def _line_up(
+    pieces: Iterator[Rows], first_index: int, description: Description, name: str, notify: Notify
+) -> Iterator[Rows]:
+    """Gives rows the training rows' width and layout."""
+    width, sparse = description.features, description.encoding.get("sparse", False)
+    ignored, below_base = 0, False
+    for rows in pieces:
+        if not sparse and not isinstance(rows.features, Csr):
+            yield rows
+            continue
+        features = as_sparse(rows.features)
+        indices = features.indices - np.int32(first_index)
+        known = (indices >= 0) & (indices < width)
+        ignored += int(np.count_nonzero(features.values[~known]))
+        below_base = below_base or bool((indices < 0).any())
+        indptr = np.append(0, np.cumsum(known))[features.indptr]
+        fitted = replace(rows, features=Csr(indptr, indices[known], features.values[known], width))
+        if sparse:
+            yield fitted
+            continue
+        step = max(1, PIECE_BYTES // (8 * width))
+        for start in range(0, len(fitted), step):
+            part = fitted[start : start + step]
+            yield replace(part, features=as_dense(part.features))
+    if ignored:
+        notify(f"{name}: ignored {counted(ignored, 'value')} in columns that training never saw.")
+    if below_base:
+        notify(
+            f"{name}: uses index 0, but the training file counted from 1. If this file counts "
+            "from 0, every column is off by one."
+        )

@@ -1,0 +1,113 @@
+"""Decides what a source is: which files it names, and in which format they are."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from croupier.data.readers import files, samples
+from croupier.data.reading import Source
+from croupier.errors import InputError
+
+Format = Literal["LIBSVM", "npz", "arrays", "CSV", "Parquet", "frame"]
+
+_TABLE_SUFFIX = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_LIBSVM_LINE = re.compile(
+    rf"(?:(?:{_NUMBER}(?:,{_NUMBER})*|\w+)\s+)?\w+:[^\s,;:]+(?:\s+\w+:[^\s;:]*)*(?:\s+\d+)?"
+)
+
+
+@dataclass(frozen=True)
+class Located:
+    format: Format
+    name: str  # for messages
+    paths: tuple[Path, ...] = ()
+    features: Any = None  # an array or a frame
+    labels: Any = None
+
+    @property
+    def is_table(self) -> bool:
+        return self.format in ("CSV", "Parquet", "frame")
+
+
+def locate(source: Source, *, table_expected: bool = False) -> Located:
+    if isinstance(source, str) and source.startswith(samples.PREFIX):
+        return Located("arrays", source, (), *samples.load(source))
+    if isinstance(source, str | os.PathLike):
+        name = os.fsdecode(source)
+        paths = _paths(name)
+        formats = {_format(path, table_expected): path for path in paths}
+        if len(formats) > 1:
+            found = ", ".join(f"{path} is {kind}" for kind, path in formats.items())
+            raise InputError(f"{name}: the parts must have one format, but {found}")
+        if "npz" in formats and len(paths) > 1:
+            raise InputError(f"{name}: names {len(paths)} .npz files; give one")
+        return Located(next(iter(formats)), name, paths)
+    paired = isinstance(source, tuple) and len(source) == 2
+    features, labels = source if paired else (source, None)
+    if hasattr(features, "__arrow_c_stream__") or hasattr(features, "iloc"):
+        return Located("frame", "the frame", (), features, labels)
+    if paired or hasattr(features, "shape") or isinstance(features, list):
+        return Located("arrays", "the arrays", (), features, labels)
+    raise InputError(
+        f"data must be a path, a pair (X, y) or a DataFrame, not {type(source).__name__}"
+    )
+
+
+def _paths(name: str) -> tuple[Path, ...]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+    with files.naming(name):
+        if path.is_file():
+            return (path,)
+        if name and path.is_dir():
+            found = _parts_in(path)
+        elif name and path.exists():
+            raise InputError(f"{name}: not a regular file; data is read twice, so save it first")
+        else:
+            matches = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+            if not name or not matches:
+                raise InputError(f"{name}: no such file or folder")
+            found = {each for each in matches if each.is_file() and not _is_marker(each.name)}
+            found.update(*(_parts_in(each) for each in matches if each.is_dir()))
+    if not found:
+        raise InputError(f"{name}: there is no data file in it")
+    return tuple(sorted(found, key=_natural_order))
+
+
+def _parts_in(folder: Path) -> set[Path]:
+    return {
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not any(map(_is_marker, path.relative_to(folder).parts))
+    }
+
+
+def _is_marker(name: str) -> bool:
+    """Spark and Hadoop leave _SUCCESS and .crc files beside the parts."""
+    return name.startswith((".", "_"))
+
+
+def _natural_order(path: Path) -> tuple[str, str]:
+    """Puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)
+
+
+def _format(path: Path, table_expected: bool) -> Format:
+    magic = files.first_bytes(path)
+    if magic.startswith(b"PAR1") or path.suffix == ".parquet":
+        return "Parquet"
+    if magic.startswith(b"PK\x03\x04") or path.suffix == ".npz":
+        return "npz"
+    if magic.startswith(b"\x93NUMPY"):
+        raise InputError(f"{path}: a lone .npy array; save it with numpy.savez(path, X=X, y=y)")
+    if _TABLE_SUFFIX.search(path.name):
+        return "CSV"
+    lines = [text for line in files.head(path) if (text := line.partition("#")[0].strip())][:20]
+    paired = sum(bool(_LIBSVM_LINE.fullmatch(line)) for line in lines)
+    delimited = sum(
+        bool(re.search(r"[,;\t|]", line)) and not _LIBSVM_LINE.fullmatch(line) for line in lines
+    )
+    return "CSV" if delimited > paired or (table_expected and not paired) else "LIBSVM"
