@@ -98,11 +98,24 @@ def _is_table(description: Description) -> bool:
 def _describe(
     data: Located, options: ReadOptions, holdout: Holdout, notify: Notify, like: Description | None
 ) -> Description:
-    return like or matrices.describe_pair(data, holdout)
+    if not data.is_table:
+        return like or matrices.describe_pair(data, holdout)
+    from croupier.data.readers import tables
+
+    if like is None:
+        return tables.describe(data, options, holdout, notify)
+    if _is_table(like):
+        tables.check_options(data, options, like)
+    return like
 
 
 def _encode(
     data: Located, description: Description, coder: LabelCoder, notify: Notify, labelled: bool
 ) -> Iterator[Rows]:
-    yield from matrices.encode(data, description, coder, notify, labelled)
+    if _is_table(description):
+        from croupier.data.readers import tables
+
+        yield from tables.encode(data, description, coder, notify, labelled)
+    else:
+        yield from matrices.encode(data, description, coder, notify, labelled)
     coder.report(notify)

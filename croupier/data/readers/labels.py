@@ -1,5 +1,7 @@
 """Labels as the model knows them: numbers as they are, and text as its place in `label_names`."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,6 +15,11 @@ from croupier.errors import InputError
 
 def number_as_text(number: float) -> str:
     return str(int(number)) if number.is_integer() else repr(number)
+
+
+def loose_spelling(text: str) -> str:
+    """The UCI collection, for one, ends the lines of some test files with a full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def sorted_names(names: Iterable[str], source: str) -> tuple[str, ...]:
@@ -30,7 +37,11 @@ class LabelCoder:
         self._codes = {name: code for code, name in enumerate(known)}
         self._unseen: list[str] = []
         self._unseen_rows = 0
-        self._with_full_stop: list[str] = []
+        rivals = Counter(map(loose_spelling, known))
+        self._by_spelling = {
+            loose_spelling(name): name for name in known if rivals[loose_spelling(name)] == 1
+        }
+        self._respelled: dict[str, str] = {}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,10 +71,9 @@ class LabelCoder:
 
     def _code(self, text: str) -> int:
         if text not in self._codes:
-            # The UCI collection ends the lines of some test files with a full stop.
-            if text.endswith(".") and text[:-1] in self.known:
-                self._codes[text] = self._codes[text[:-1]]
-                self._with_full_stop.append(text)
+            if name := self._by_spelling.get(loose_spelling(text)):
+                self._codes[text] = self._codes[name]
+                self._respelled[text] = name
             else:
                 self._codes[text] = len(self.known) + len(self._unseen)
                 self._unseen.append(text)
@@ -72,10 +82,10 @@ class LabelCoder:
         return self._codes[text]
 
     def report(self, notify: Notify) -> None:
-        if self._with_full_stop:
+        if self._respelled:
             notify(
-                f"{self._source}: the labels {listed(self._with_full_stop)} are read without "
-                "their full stop, as in training."
+                f"{self._source}: labels spelled {listed(self._respelled)} are read as "
+                f"training's {listed(self._respelled.values())}."
             )
         if self._unseen:
             notify(

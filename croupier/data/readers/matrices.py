@@ -66,6 +66,11 @@ def store_libsvm(source: Located, holdout: Holdout, folder: Path, notify: Notify
 def encode(
     source: Located, description: Description, coder: LabelCoder, notify: Notify, labelled: bool
 ) -> Iterator[Rows]:
+    if source.format in ("CSV", "Parquet"):
+        raise InputError(
+            f"{source.name}: a {source.format} table, but the training data had no named columns; "
+            "give LIBSVM text, an .npz file or arrays"
+        )
     if source.format == "LIBSVM":
         from croupier.data.readers import libsvm
 

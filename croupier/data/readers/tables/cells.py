@@ -1,0 +1,133 @@
+"""A column's cells as numbers or as categories, the same from any format or spelling.
+
+Each cell's result depends on that cell alone, so the cut into batches plays no part.
+"""
+
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from croupier.arrays import Array
+from croupier.data.readers.tables.batch import Column, DecimalMark
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+# Among categories, these could be real values.
+NO_NUMBER = (*MISSING, "None", "none", "na", "-", "--", "–", "—", ".")
+
+PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+COMMA_NUMBER = r"^[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?$"
+# 1,234 and 1.234 are each a fraction in one country and a whole number in the next.
+TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_SPACES = " '’\u00a0\u202f"
+
+
+def grouped_number(separators: str, mark: str) -> str:
+    return rf"^[-+]?[1-9][0-9]{{0,2}}([{separators}][0-9]{{3}})+([{mark}][0-9]+)?$"
+
+
+def is_text(column: Column) -> bool:
+    return bool(pa.types.is_string(column.type))
+
+
+def _mask(flags: Column) -> Array:
+    return np.asarray(flags.to_numpy(zero_copy_only=False))
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Row r holds texts[places[r]]. `texts` go by first appearance, and may repeat."""
+
+    texts: Column  # "" for a missing cell
+    places: Array
+
+    def missing(self) -> Array:
+        flags: Array = _mask(pc.equal(self.texts, ""))[self.places]
+        return flags
+
+
+def categories(column: Column) -> Categories:
+    coded = pc.dictionary_encode(column, null_encoding="encode")
+    texts = coded.dictionary
+    if pa.types.is_floating(texts.type):
+        # pandas turns whole numbers into floats as soon as one is missing.
+        whole = pc.and_(pc.equal(pc.floor(texts), texts), pc.less(pc.abs(texts), 2.0**63))
+        digits = pc.if_else(whole, texts, 0).cast(pa.int64(), safe=False).cast(pa.string())
+        texts = pc.if_else(whole, digits, texts.cast(pa.string()))
+    texts = texts.cast(pa.string()).fill_null("")
+    if not pa.types.is_integer(column.type):
+        texts = _tidied(texts)
+    return Categories(texts, coded.indices.to_numpy())
+
+
+def _tidied(texts: Column) -> Column:
+    texts = pc.utf8_trim_whitespace(texts)
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        composed = [unicodedata.normalize("NFC", text) for text in texts.to_pylist()]
+        texts = pa.array(composed, pa.string())
+    if pc.any(pc.or_(pc.ends_with(texts, ".0"), pc.ends_with(texts, ".00"))).as_py():
+        texts = pc.replace_substring_regex(texts, r"^(-?[0-9]+)\.00?$", r"\1")
+    missing = pc.is_in(texts, pa.array(MISSING))
+    return pc.if_else(missing, "", texts) if missing.true_count else texts
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Array  # float64; NaN where the cell is missing or a word
+    words: Array  # True where the cell holds something other than a finite number
+
+
+def numbers(column: Column, mark: DecimalMark, *, truth_words: bool = True) -> Numbers:
+    """With `truth_words`, true and false are 1 and 0."""
+    values = None if mark == "," and is_text(column) else _plain_floats(column)
+    if values is None:
+        coded = pc.dictionary_encode(column, null_encoding="encode")
+        texts = pc.utf8_trim_whitespace(coded.dictionary.fill_null(""))
+        values = _spelled_floats(texts, mark, truth_words)[coded.indices.to_numpy()]
+    words = np.isinf(values)
+    return Numbers(np.where(words, np.nan, values), words)
+
+
+def _floats(column: Column) -> Array:
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _plain_floats(column: Column) -> Array | None:
+    try:
+        _floats(column[:32])  # a failing cast is slow, so a few cells go first
+        return _floats(column)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _spelled_floats(texts: Column, mark: DecimalMark, truth_words: bool) -> Array:
+    """Infinity stands for a word."""
+    values = np.full(len(texts), np.inf)
+    missing = pc.match_substring_regex(texts, r"^[-+]?nan$", ignore_case=True)
+    values[_mask(pc.or_(missing, pc.is_in(texts, pa.array(NO_NUMBER))))] = np.nan
+    for word, value in (("false", 0), ("true", 1)) if truth_words else ():
+        values[_mask(pc.equal(pc.ascii_lower(texts), word))] = value
+    texts = pc.replace_substring(texts, "−", "-")
+    spellings = [(PLAIN_NUMBER, "", "."), (grouped_number(_SPACES, "."), _SPACES, ".")]
+    if mark != ".":
+        spellings += [(COMMA_NUMBER, "", ","), (grouped_number(_SPACES, ","), _SPACES, ",")]
+    if mark:
+        separator = "," if mark == "." else "."
+        spellings.append((grouped_number(separator, mark), separator, mark))
+    for pattern, separators, point in spellings:  # a later spelling overrides an earlier one
+        matches = pc.match_substring_regex(texts, pattern)
+        if matches.true_count:
+            digits = texts.filter(matches)
+            if separators:
+                digits = pc.replace_substring_regex(digits, f"[{separators}]", "")
+            values[_mask(matches)] = _floats(pc.replace_substring(digits, point, "."))
+    return values
+
+
+def with_two_readings(column: Column, mark: DecimalMark) -> Array:
+    """True for cells whose value hangs on a decimal mark that is not known."""
+    if mark or not is_text(column):
+        return np.zeros(len(column), bool)
+    return _mask(pc.match_substring_regex(pc.utf8_trim_whitespace(column), TWO_READINGS))

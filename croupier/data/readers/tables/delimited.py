@@ -1,0 +1,146 @@
+"""A CSV or TSV file as batches of text cells. Arrow parses it, a block of whole rows at a time."""
+
+import io
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from croupier.data.readers import files
+from croupier.data.readers.tables import layout
+from croupier.data.readers.tables.batch import Batch
+from croupier.data.readers.wording import counted, quoted
+from croupier.errors import InputError
+
+# Each column of a batch costs some calls, so wide tables need large batches.
+BATCH_BYTES = 8 << 20
+
+
+class DelimitedFile:
+    is_typed = False
+
+    def __init__(self, path: Path, known: Collection[str] | None) -> None:
+        self._path, self.name = path, str(path)
+        found = layout.detect(path, known) or layout.Layout(",", ".", [], 0, 1, "")
+        self._layout = found
+        self._positions = [str(position) for position in range(found.width)]
+        self.has_header = found.header is not None
+        self.columns = self._positions if found.header is None else found.header
+        self.notes = []
+        if found.title:
+            self.notes.append(f"{path}: skipped the text above the table, {quoted(found.title)}.")
+        if found.decimal_mark == ",":
+            self.notes.append(f"{path}: numbers are read with a decimal comma.")
+        self._own_notes = len(self.notes)
+        delimiter = re.escape(found.delimiter).encode()
+        at_start = rb"(?<![^%b\n])" % delimiter
+        in_quotes = rb'"(?:[^"]++|"")*+"'
+        # A quote opens a cell only at the cell's start. One that spans lines must close at the
+        # cell's end, or a stray quote would swallow rows in silence.
+        cell = rb'(?: *+(?:%b *+(?=[%b\n])|"[^"\n]*+"[^%b\n]*+)|(?! *")[^%b\n]*+)'
+        cell %= (in_quotes, delimiter, delimiter, delimiter)
+        self._whole_rows = re.compile(rb"(?:%b(?:%b%b)*+\n)*+" % (cell, delimiter, cell))
+        self._spaced_quotes = re.compile(rb"%b *+(%b)" % (at_start, in_quotes))
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        blank_rows = 0
+        for line, text in self._blocks():
+            table = self._parse(text, line)
+            filled = _without_blank_rows(table)
+            blank_rows += len(table) - len(filled)
+            if len(filled):
+                columns = [filled.column(position).combine_chunks() for position in positions]
+                yield Batch(columns, partial(self._where, text, line), self._layout.decimal_mark)
+        if blank_rows:
+            note = f"{self._path}: skipped {counted(blank_rows, 'row')} with no values."
+            self.notes[self._own_notes :] = [note]
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        """(first line, whole rows), from the first data row on."""
+        line, pending = self._layout.first_data_line, b""
+        for first_line, block in files.read_ahead(files.blocks(self._path)):
+            if first_line < line:
+                block = block.split(b"\n", line - first_line)[-1]
+            pending += block
+            if len(pending) >= BATCH_BYTES:
+                end = self._end_of_whole_rows(pending)
+                if end == 0 and len(pending) > files.LINE_CHARACTERS:
+                    break
+                if end:
+                    yield line, pending[:end]
+                    line, pending = line + pending.count(b"\n", 0, end), pending[end:]
+        if (end := self._end_of_whole_rows(pending)) < len(pending):
+            line += pending.count(b"\n", 0, end)
+            raise InputError(f"{self._path}, line {line}: a quote opens a cell and is not closed")
+        if pending:
+            yield line, pending
+
+    def _end_of_whole_rows(self, text: bytes) -> int:
+        whole = self._whole_rows.match(text) if b'"' in text else None
+        return whole.end() if whole else len(text)
+
+    def _parse(self, text: bytes, first_line: int) -> Any:
+        delimiter, faulty = self._layout.delimiter, []
+
+        def on_wrong_width(row: Any) -> str:
+            if row.text.strip(delimiter + ' \t"') and not row.text.lstrip().startswith("#"):
+                faulty.append(row.actual_columns)
+                return "error"
+            return "skip"
+
+        has_quotes = b'"' in text
+        tight = self._spaced_quotes.sub(rb"\1", text) if has_quotes and b' "' in text else text
+        try:
+            return arrow_csv.read_csv(
+                pa.BufferReader(tight),
+                arrow_csv.ReadOptions(
+                    column_names=self._positions, use_threads=False, block_size=len(tight) + 1
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=delimiter,
+                    newlines_in_values=has_quotes,
+                    invalid_row_handler=on_wrong_width,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(self._positions, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not faulty:
+                raise InputError(f"{self._path}, from line {first_line}: {error}") from None
+        lines = (
+            row.line
+            for row in self._records(text, first_line)
+            if len(row.cells) == faulty[0] and not row.cells[0].startswith("#")
+        )
+        raise InputError(
+            f"{self._path}, line {next(lines, first_line)}: {counted(faulty[0], 'cell')}, "
+            f"where the other rows have {self._layout.width}"
+        )
+
+    def _records(self, text: bytes, first_line: int) -> Iterator[layout.Record]:
+        return layout.records(
+            map(bytes.decode, io.BytesIO(text)), self._layout.delimiter, first_line
+        )
+
+    def _where(self, text: bytes, first_line: int, row: int) -> str:
+        width = self._layout.width
+        lines = (each.line for each in self._records(text, first_line) if len(each.cells) == width)
+        return f"{self._path}, line {next(islice(lines, row, None), first_line)}"
+
+
+def _without_blank_rows(table: Any) -> Any:
+    if table.num_columns == 1:  # `""` is how a lone column's missing cell is written
+        return table
+    blank = pa.scalar(True)
+    for column in table.itercolumns():
+        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        if not pc.any(blank).as_py():
+            return table
+    return table.filter(pc.invert(blank))

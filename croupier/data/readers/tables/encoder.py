@@ -1,0 +1,201 @@
+"""Turns a table's batches into rows, by a fitted encoding alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from croupier.arrays import Array
+from croupier.data.readers.labels import LabelCoder
+from croupier.data.readers.tables import cells, hashing, names
+from croupier.data.readers.tables.batch import Batch, Column
+from croupier.data.readers.tables.encoding import Encoding
+from croupier.data.readers.tables.table import Table
+from croupier.data.readers.wording import counted, listed, quoted
+from croupier.data.reading import Notify
+from croupier.data.rows import Csr, Features, Rows
+from croupier.errors import InputError
+
+_NOTED_COLUMNS = 10
+
+
+def encode(
+    table: Table, encoding: Encoding, coder: LabelCoder, notify: Notify, labelled: bool
+) -> Iterator[Rows]:
+    """A row out for every row in. A missing label is NaN."""
+    offered = _match_columns(table, encoding, labelled)
+    wanted = encoding.inputs + ([encoding.label] if labelled else [])
+    if absent := [name for name in wanted if name not in offered]:
+        raise InputError(
+            f"{table.name}: lacks {listed(absent)}, which the training table had; "
+            f"it has {listed(filter(None, table.columns), 20)}"
+        )
+    if labelled and encoding.weight in offered:
+        wanted.append(encoding.weight)
+    elif labelled and encoding.weight:
+        notify(f"{table.name}: has no column {quoted(encoding.weight)}, so every row weighs 1.")
+    encoder = _Encoder(encoding, coder)
+    for batch in table.batches([offered[name] for name in wanted]):
+        yield encoder.rows(batch, dict(zip(wanted, batch.columns, strict=True)))
+    table.report(notify)
+    for sentence in encoder.remarks(table.name):
+        notify(sentence)
+
+
+def _match_columns(table: Table, encoding: Encoding, labelled: bool) -> dict[str, str]:
+    """The table's name for each of the training table's columns that it has."""
+    weight = [encoding.weight] if encoding.weight else []
+    wanted = [*encoding.inputs, encoding.label, *weight]
+    if table.has_header:
+        found = zip(wanted, names.positions(wanted, table.columns, table.name), strict=True)
+        by_name = {name: table.columns[at] for name, at in found if at is not None}
+        if encoding.has_header or by_name.keys() >= set(encoding.inputs):
+            return by_name
+    present = [name for name in table.columns if name and name != table.paired_label]
+    paired = {encoding.label: table.paired_label} if table.paired_label else {}
+    orders = [] if paired else [encoding.columns]
+    if paired or not labelled:
+        inputs = set(encoding.inputs)
+        orders.append([name for name in encoding.columns if name != encoding.label])
+        orders.append([name for name in encoding.columns if name in inputs])
+    for order in orders:
+        if len(order) == len(present):
+            return dict(zip(order, present, strict=True)) | paired
+    raise InputError(
+        f"{table.name}: {counted(len(present), 'column')}, where the training table had "
+        f"{len(encoding.columns)} with its label; without a header in both, they go by position"
+    )
+
+
+class _Encoder:
+    def __init__(self, encoding: Encoding, coder: LabelCoder) -> None:
+        self._encoding, self._coder = encoding, coder
+        self._vocabularies = [pa.array(each.values, pa.string()) for each in encoding.one_hot]
+        self._unlabelled = 0
+        self._strays: Counter[str] = Counter()
+        self._unseen: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def rows(self, batch: Batch, columns: dict[str, Column]) -> Rows:
+        encoding = self._encoding
+        labels, weights = np.zeros(len(batch)), None
+        if encoding.label in columns:
+            labels = self._labels(batch, columns[encoding.label])
+            self._unlabelled += int(np.count_nonzero(np.isnan(labels)))
+        if encoding.weight in columns:
+            column = columns[encoding.weight]
+            weights = _read_numbers(batch, column).values
+            faulty = ~(weights >= 0) & ~np.isnan(labels)
+            _refuse(batch, column, faulty, "the weight {} is not a number from 0 up")
+        return Rows(self._features(batch, columns), labels, weights)
+
+    def _labels(self, batch: Batch, column: Column) -> Array:
+        if not self._coder.known:
+            found = _read_numbers(batch, column)
+            fault = "the label {} is not a number, as the training labels are"
+            _refuse(batch, column, found.words, fault)
+            return found.values
+        coded = cells.categories(column)
+        texts = coded.texts.to_pylist()
+        filled = np.array([bool(text) for text in texts])
+        places = np.where(filled, np.cumsum(filled) - 1, -1)[coded.places]
+        return self._coder.encode_places(list(filter(None, texts)), places)
+
+    def _features(self, batch: Batch, columns: dict[str, Column]) -> Features:
+        encoding = self._encoding
+        numbers = self._numbers(batch, columns)
+        if not encoding.categorical:
+            return np.ascontiguousarray(numbers.T)
+        # One slot in each row for each column. Slots whose value is 0 are dropped at the end.
+        start = slot = len(numbers)
+        indices = np.empty((slot + len(encoding.categorical), len(batch)), np.int32)
+        values = np.ones(indices.shape)
+        indices[:slot], values[:slot] = np.arange(slot)[:, np.newaxis], numbers
+        for each, vocabulary in zip(encoding.one_hot, self._vocabularies, strict=True):
+            places = self._places(each.name, columns[each.name], vocabulary)
+            indices[slot], values[slot] = start + places, places >= 0
+            start, slot = start + each.width, slot + 1
+        if encoding.hash_bits:
+            for place, name in enumerate(encoding.hashed, slot):
+                coded = cells.categories(columns[name])
+                buckets = hashing.buckets(name, coded.texts, encoding.hash_bits)
+                indices[place] = (start + buckets)[coded.places]
+        indices, values = np.ascontiguousarray(indices.T), np.ascontiguousarray(values.T)
+        _merge_collisions(indices[:, slot:], values[:, slot:])
+        kept = values != 0
+        indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
+        return Csr(indptr, indices[kept], values[kept], encoding.width)
+
+    def _numbers(self, batch: Batch, columns: dict[str, Column]) -> Array:
+        """Features × rows."""
+        features: list[Array] = []
+        for each in self._encoding.numbers:
+            column = columns[each.name]
+            found = _read_numbers(batch, column)
+            if found.words.any():
+                if each.name not in self._strays and len(self._strays) < _NOTED_COLUMNS:
+                    word = batch.cell(column, int(found.words.argmax()))
+                    self._examples[each.name] = f"{word.where}: {quoted(word.text)}"
+                self._strays[each.name] += int(np.count_nonzero(found.words))
+            missing = np.isnan(found.values)
+            filled = np.where(missing, each.fill, found.values)
+            with np.errstate(over="ignore"):
+                scaled = (filled - each.offset) / each.divisor + 0.0  # turns -0.0 into 0.0
+            _refuse(batch, column, np.isinf(scaled), "{} is too large to scale")
+            features += [scaled, missing] if each.marks_missing else [scaled]
+        return np.array(features, np.float64).reshape(-1, len(batch))
+
+    def _places(self, name: str, column: Column, vocabulary: Column) -> Array:
+        """-1 for a value that training never saw."""
+        coded = cells.categories(column)
+        places: Array = pc.index_in(coded.texts, vocabulary).fill_null(-1).to_numpy()[coded.places]
+        if places.min() < 0 and (unseen := (places < 0) & ~coded.missing()).any():
+            self._unseen[name] += int(np.count_nonzero(unseen))
+            self._examples.setdefault(name, coded.texts[coded.places[unseen.argmax()]].as_py())
+        return places
+
+    def remarks(self, source: str) -> Iterator[str]:
+        if self._unlabelled:
+            yield f"{source}: left out {counted(self._unlabelled, 'row')} with no label."
+        strays = list(self._strays)
+        for name in strays[:_NOTED_COLUMNS]:
+            yield (
+                f"{self._examples[name]} in the column {quoted(name)} is not a finite number, and "
+                f"counts as missing ({counted(self._strays[name], 'such cell')} in the column)."
+            )
+        if more := strays[_NOTED_COLUMNS:]:
+            yield f"{source}: words also count as missing in the columns {listed(more)}."
+        if self._unseen:
+            name = next(iter(self._unseen))
+            yield (
+                f"{source}: ignored {counted(self._unseen.total(), 'cell')} with a category that "
+                f"training never saw, such as {quoted(self._examples[name])}, "
+                f"in {listed(self._unseen)}."
+            )
+
+
+def _merge_collisions(indices: Array, values: Array) -> None:
+    """Sorts each row's hashed indices in place. Equal ones add up in the last of them."""
+    indices.sort(axis=1)
+    same = indices[:, 1:] == indices[:, :-1]
+    for slot in np.flatnonzero(same.any(axis=0)):
+        rows = np.flatnonzero(same[:, slot])
+        values[rows, slot + 1] += values[rows, slot]
+        values[rows, slot] = 0
+
+
+def _read_numbers(batch: Batch, column: Column) -> cells.Numbers:
+    fault = (
+        "{} could be a fraction or thousands, and no other number in the file tells; "
+        "save it with commas between cells and decimal points"
+    )
+    _refuse(batch, column, cells.with_two_readings(column, batch.decimal_mark), fault)
+    return cells.numbers(column, batch.decimal_mark)
+
+
+def _refuse(batch: Batch, column: Column, faulty: Array, fault: str) -> None:
+    if faulty.any():
+        cell = batch.cell(column, int(faulty.argmax()))
+        raise InputError(f"{cell.where}: {fault.format(quoted(cell.text))}")

@@ -1,0 +1,71 @@
+"""One or more parts read as one table, with their columns lined up by name."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from croupier.data.readers.sources import Located
+from croupier.data.readers.tables import names
+from croupier.data.readers.tables.batch import Batch, Part
+from croupier.data.readers.tables.delimited import DelimitedFile
+from croupier.data.readers.tables.typed import Frame, ParquetFile
+from croupier.data.readers.wording import counted, listed
+from croupier.data.reading import Notify
+from croupier.errors import InputError
+
+_NOTED_PARTS = 3
+
+
+class Table:
+    """Has the columns of its first part. Can be read any number of times."""
+
+    def __init__(
+        self, source: Located, known: Collection[str] | None = None, label: str | None = None
+    ) -> None:
+        """`known` and `label` are the model's column names, where there is a model already."""
+        self.name = source.name
+        # The column that a pair's y became.
+        self.paired_label: str | None = None
+        parts: list[Part] = []
+        if source.format == "Parquet":
+            parts += map(ParquetFile, source.paths)
+        elif source.format == "CSV":
+            for path in source.paths:
+                parts.append(part := DelimitedFile(path, known))
+                if known is None and part.columns:
+                    known = part.columns if part.has_header else ()
+        else:
+            parts.append(frame := Frame(source.name, source.features, source.labels, label))
+            self.paired_label = frame.label
+        self._parts = [part for part in parts if part.columns]
+        if not self._parts:
+            raise InputError(f"{self.name}: there are no rows in it")
+        first = self._parts[0]
+        self.columns, self.has_header = first.columns, first.has_header
+        self.is_typed = first.is_typed
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        # All parts are checked first, so that a fault in the last does not wait for the others.
+        plans = [self._positions(part, columns) for part in self._parts]
+        for part, positions in zip(self._parts, plans, strict=True):
+            yield from part.batches(positions)
+
+    def _positions(self, part: Part, columns: Sequence[str]) -> list[int]:
+        offered = part.columns
+        if not (part.has_header and self.has_header):
+            if len(offered) != len(self.columns):
+                raise InputError(
+                    f"{part.name}: {counted(len(offered), 'column')}, "
+                    f"where {self._parts[0].name} has {len(self.columns)}"
+                )
+            offered = self.columns
+        found = names.positions(columns, offered, part.name)
+        if absent := [name for name, at in zip(columns, found, strict=True) if at is None]:
+            raise InputError(f"{part.name}: lacks {listed(absent)}, which the first part has")
+        return [at for at in found if at is not None]
+
+    def report(self, notify: Notify) -> None:
+        noted = [part for part in self._parts if part.notes]
+        for part in noted[:_NOTED_PARTS]:
+            for note in part.notes:
+                notify(note)
+        if more := len(noted[_NOTED_PARTS:]):
+            notify(f"{self.name}: there are such notes on {counted(more, 'more part')}.")

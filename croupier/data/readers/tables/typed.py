@@ -1,0 +1,149 @@
+"""Parquet files and in-memory frames as batches whose columns are plain numbers or text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from croupier.data.readers import files
+from croupier.data.readers.tables import names
+from croupier.data.readers.tables.batch import Batch, Column
+from croupier.data.readers.wording import quoted
+from croupier.errors import InputError
+
+BATCH_ROWS = 1 << 16
+_BATCH_CELLS = 1 << 21
+
+
+def _batch_rows(columns: int) -> int:
+    return min(BATCH_ROWS, max(64, _BATCH_CELLS // columns))
+
+
+def _where(source: str, first_row: int, row: int) -> str:
+    return f"{source}, row {first_row + row} (counted from 0)"
+
+
+def _plain(column: Column, name: str, source: str) -> Column:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    kind, types = column.type, pa.types
+    try:
+        if types.is_dictionary(kind):
+            return _plain(column.dictionary, name, source).take(column.indices)
+        if types.is_integer(kind) or types.is_boolean(kind) or types.is_string(kind):
+            return column
+        if types.is_floating(kind) or types.is_null(kind):
+            return column.cast(pa.float64())
+        if types.is_duration(kind):
+            return column.cast(pa.int64())
+        text = column.cast(pa.string())
+        return text.cast(pa.float64()) if types.is_decimal(kind) else text
+    except pa.ArrowException:
+        raise InputError(
+            f"{source}: the column {quoted(name)} holds {kind}, which is neither numbers nor "
+            "UTF-8 text; leave it out with --ignore"
+        ) from None
+
+
+class ParquetFile:
+    has_header = is_typed = True
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, str(path)
+        self.notes: list[str] = []
+        with self._opened() as file:
+            self._fields: list[str] = file.schema_arrow.names
+        # pandas stores a frame's index as a column.
+        self.columns = [
+            names.tidy(re.sub(r"^__index_level_\d+__$", "", field)) for field in self._fields
+        ]
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        from pyarrow import parquet
+
+        try:
+            # Without a buffer size, Arrow reads a row group's columns whole.
+            with (
+                files.naming(self._path),
+                self._path.open("rb") as raw,
+                parquet.ParquetFile(raw, buffer_size=1 << 18, pre_buffer=False) as file,
+            ):
+                yield file
+        except pa.ArrowException as error:
+            raise InputError(f"{self._path}: cut short, or not Parquet ({error})") from None
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        fields, first_row = [self._fields[position] for position in positions], 0
+        with self._opened() as file:
+            size = _batch_rows(len(fields))
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(size, [group], fields, use_threads=False):
+                    columns = [_plain(batch.column(field), field, self.name) for field in fields]
+                    yield Batch(columns, partial(_where, self.name, first_row))
+                    first_row += len(batch)
+
+
+class Frame:
+    """A pandas frame, anything with Arrow's stream interface, or a bare 2-D array."""
+
+    is_typed = True
+
+    def __init__(self, name: str, frame: Any, labels: Any, label_name: str | None) -> None:
+        self.name = name
+        self.notes: list[str] = []
+        self.has_header = hasattr(frame, "iloc") or hasattr(frame, "__arrow_c_stream__")
+        try:
+            headings, self._values = self._split(frame)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name}: not a table of rows and columns ({error})") from None
+        self.columns = [names.tidy(heading) for heading in headings]
+        self._count = len(self._values[0]) if self._values else 0
+        self.label: str | None = None
+        if labels is not None:
+            self._add_labels(labels, label_name)
+
+    def _split(self, frame: Any) -> tuple[Sequence[object], list[Any]]:
+        if not self.has_header:
+            array = frame if isinstance(frame, np.ndarray) else np.array(frame, object)
+            _, width = array.shape
+            return range(width), list(array.T)
+        if hasattr(frame, "iloc"):
+            _, width = frame.shape
+            return frame.columns, [frame.iloc[:, position] for position in range(width)]
+        table = pa.table(frame)
+        return table.column_names, table.columns
+
+    def _add_labels(self, labels: Any, name: str | None) -> None:
+        values = np.asarray(labels)
+        if values.shape not in ((self._count,), (self._count, 1)):
+            raise InputError(
+                f"{self.name}: y must hold one label for each of X's {self._count:,} rows, "
+                f"but its shape is {values.shape}"
+            )
+        self.label = name or names.tidy(getattr(labels, "name", None) or "label")
+        if self.label in self.columns:
+            raise InputError(f"{self.name}: X holds the label {quoted(self.label)} too; drop it")
+        self.columns.append(self.label)
+        self._values.append(labels if getattr(labels, "ndim", 0) == 1 else values.ravel())
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        whole = [(_as_arrow(self._values[at]), self.columns[at]) for at in positions]
+        size = _batch_rows(len(positions))
+        for start in range(0, self._count, size):
+            columns = [_plain(each[start : start + size], name, self.name) for each, name in whole]
+            yield Batch(columns, partial(_where, self.name, start))
+
+
+def _as_arrow(values: Any) -> Column:
+    if isinstance(values, pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):  # numbers and text in one column
+        return pa.array([None if each is None else str(each) for each in values], pa.string())
