@@ -65,6 +65,7 @@ def categories(column: Column) -> Categories:
 def _tidied(texts: Column) -> Column:
     texts = pc.utf8_trim_whitespace(texts)
     if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pc.replace_substring(texts, "\u00a0", " ")
         composed = [unicodedata.normalize("NFC", text) for text in texts.to_pylist()]
         texts = pa.array(composed, pa.string())
     if pc.any(pc.or_(pc.ends_with(texts, ".0"), pc.ends_with(texts, ".00"))).as_py():
@@ -110,6 +111,8 @@ def _spelled_floats(texts: Column, mark: DecimalMark, truth_words: bool) -> Arra
     for word, value in (("false", 0), ("true", 1)) if truth_words else ():
         values[_mask(pc.equal(pc.ascii_lower(texts), word))] = value
     texts = pc.replace_substring(texts, "−", "-")
+    # Accountants write −1.5 as (1.5) or as 1.5-.
+    texts = pc.replace_substring_regex(texts, r"^(?:\(([0-9., ]+)\)|([0-9., ]+)-)$", r"-\1\2")
     spellings = [(PLAIN_NUMBER, "", "."), (grouped_number(_SPACES, "."), _SPACES, ".")]
     if mark != ".":
         spellings += [(COMMA_NUMBER, "", ","), (grouped_number(_SPACES, ","), _SPACES, ",")]

@@ -51,7 +51,7 @@ def fit(table: Table, options: ReadOptions, holdout: Holdout, notify: Notify) ->
     )
     for sentence in summary.sentences(table.name, encoding, assigned, label, inputs, scaled):
         notify(sentence)
-    return Description((encoding.width,), label_names, scaled, encoding.to_dict())
+    return Description((encoding.width,), label_names, True, encoding.to_dict())
 
 
 def _training_rows(

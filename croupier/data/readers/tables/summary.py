@@ -14,7 +14,8 @@ from croupier.data.readers.wording import counted, listed, quoted
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|code|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"
 )
-_NUMBER_WITH_UNIT = re.compile(r"[-+(]?[$€£¥]\s?[-+]?[\d.,]+\)?|[-+]?[\d.,]+\s?[$€£¥%]")
+_NUMBER_WITH_UNIT = re.compile(r"[-+(]?[$€£¥]\s?[-+]?[\d.,]+\)?|[-+]?[\d.,]+(\s?[$€£¥%]|\s\D{1,4})")
+_DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3})\1\d{1,4}([ T]|$)")
 # Fewer rows than this say nothing of a column's pattern.
 _ENOUGH_ROWS = 30
 
@@ -86,6 +87,11 @@ def _doubts_about_categories(survey: Survey) -> Iterator[str]:
         yield (
             f"The column {name} is read as categories because its numbers have a unit, as in "
             f"{quoted(word.text)}. Save them without it to have them read as numbers."
+        )
+    elif word and _DATE.match(word.text):
+        yield (
+            f"The column {name} holds dates, which are read as categories: a date that training "
+            "never saw adds nothing. Derive numbers from it, or leave it out with --ignore."
         )
     elif survey.values and survey.rows >= _ENOUGH_ROWS and len(survey.values) > 0.9 * survey.rows:
         yield f"Nearly every row has its own value in the column {name}, which teaches nothing."
