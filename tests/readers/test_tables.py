@@ -198,9 +198,12 @@ def test_odd_column_types(reader, small):
 
 def test_wrong_parts(reader, small):
     reader.file("parts/1.parquet", small.to_parquet())
+    uncompressed = small.to_parquet(compression=None)
     for name, content, fault in [
         ("2.parquet", small.drop(columns="x").to_parquet(), r"2\.parquet: lacks 'x'"),
         ("2.parquet", small.to_parquet()[:-20], r"2\.parquet: cut short"),
+        ("2.parquet", uncompressed.replace(b"yes", b"y\xffs"), r"2\.parquet: .*UTF-8"),
+        ("2.parquet", uncompressed.replace(b"town", b"t\xffwn"), r"2\.parquet: cut short"),
         ("3.csv", small.to_csv(), "must have one format"),
     ]:
         with pytest.raises(InputError, match=fault):

@@ -35,13 +35,14 @@ def _plain(column: Column, name: str, source: str) -> Column:
     try:
         if types.is_dictionary(kind):
             return _plain(column.dictionary, name, source).take(column.indices)
-        if types.is_integer(kind) or types.is_boolean(kind) or types.is_string(kind):
+        if types.is_integer(kind) or types.is_boolean(kind):
             return column
         if types.is_floating(kind) or types.is_null(kind):
             return column.cast(pa.float64())
         if types.is_duration(kind):
             return column.cast(pa.int64())
         text = column.cast(pa.string())
+        text.validate(full=True)  # Parquet's reader does not check that text is UTF-8
         return text.cast(pa.float64()) if types.is_decimal(kind) else text
     except pa.ArrowException:
         raise InputError(
@@ -75,7 +76,7 @@ class ParquetFile:
                 parquet.ParquetFile(raw, buffer_size=1 << 18, pre_buffer=False) as file,
             ):
                 yield file
-        except pa.ArrowException as error:
+        except (pa.ArrowException, UnicodeDecodeError) as error:
             raise InputError(f"{self._path}: cut short, or not Parquet ({error})") from None
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
