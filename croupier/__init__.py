@@ -1,0 +1,46 @@
+"""Croupier, a parameter server for synchronous SGD.
+
+    result = croupier.train("data.svm", test="test.svm", workers=2)
+    result.model.predict("new.svm")
+
+Names load on first use, so that the master and the worker import only what they need.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from croupier.errors import CroupierError, InputError, JobFailedError
+
+if TYPE_CHECKING:
+    from croupier.api import train
+    from croupier.client import Client
+    from croupier.observer import Observer
+    from croupier.predictor import Predictor, load
+    from croupier.result import Result
+
+__all__ = [
+    "Client",
+    "CroupierError",
+    "InputError",
+    "JobFailedError",
+    "Observer",
+    "Predictor",
+    "Result",
+    "load",
+    "train",
+]
+
+_HOMES = {
+    "Client": "client",
+    "Observer": "observer",
+    "Predictor": "predictor",
+    "Result": "result",
+    "load": "predictor",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'croupier' has no attribute {name!r}")
+    return getattr(import_module(f"croupier.{_HOMES[name]}"), name)

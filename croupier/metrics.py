@@ -46,7 +46,12 @@ def ranked_rows(signature: Signature, numbers: Array, out_of: int) -> Array:
 
 
 def tally(
-    signature: Signature, model: Model, weights: Array, rows: Rows, commonest: int, ranked: Array | None
+    signature: Signature,
+    model: Model,
+    weights: Array,
+    rows: Rows,
+    commonest: int,
+    ranked: Array | None,
 ) -> Tally:
     outputs = model.outputs(weights, signature.inputs(rows.features))
     targets = signature.test_targets(rows.labels)
@@ -89,7 +94,9 @@ def read_tally(signature: Signature, total: Tally, prefix: str) -> Metrics:
     sums = total.sums
     if not signature.classes:
         error = _ratio(sums[_ERRORS], sums[_WEIGHT])
-        variance = _ratio(sums[_SQUARES], sums[_WEIGHT]) - _ratio(sums[_TARGETS], sums[_WEIGHT]) ** 2
+        variance = (
+            _ratio(sums[_SQUARES], sums[_WEIGHT]) - _ratio(sums[_TARGETS], sums[_WEIGHT]) ** 2
+        )
         scores = {"rmse": sqrt(error) * signature.label_scale, "r2": 1 - _ratio(error, variance)}
     else:
         scores = {"accuracy": _ratio(sums[_RIGHT], sums[_WEIGHT]), "log_loss": mean_loss(total)}

@@ -43,7 +43,9 @@ _SCHEDULES: dict[str, tuple[Formula, int]] = {
     "non-convex": (lambda k, c, _: c.lr, 0),  # differs from "constant" in its default lr
     "mishchenko": (_mishchenko, 0),
 }
-NAMES = "linear, constant, cosine, stages[:F,F,…], strongly-convex, convex[:A2], non-convex, mishchenko"
+NAMES = (
+    "linear, constant, cosine, stages[:F,F,…], strongly-convex, convex[:A2], non-convex, mishchenko"
+)
 
 
 def parse_schedule(text: str) -> Callable[[int, Course], float]:

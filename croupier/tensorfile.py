@@ -3,7 +3,8 @@
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,20 +46,26 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_bundle(path: Path, kind: str, bundle: Bundle) -> None:
-    """All or nothing: a crash or a full disk leaves whatever was at `path` before."""
-    tensors = {name: np.asarray(each, order="C") for name, each in bundle.tensors.items()}
-    header = {"format": FORMAT, "kind": kind, "crc32": _checksum(tensors, bundle.facts)}
-    metadata = {"croupier": json.dumps(header | bundle.facts, sort_keys=True)}
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. A crash or a full disk leaves whatever was at `path` before."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        save_file(tensors, partial, metadata)
+        yield partial
         sync(partial)
         partial.replace(path)
         sync(path.parent)
     except (OSError, SafetensorError) as error:
-        partial.unlink(missing_ok=True)
         raise StorageError(f"cannot write {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bundle(path: Path, kind: str, bundle: Bundle) -> None:
+    tensors = {name: np.asarray(each, order="C") for name, each in bundle.tensors.items()}
+    header = {"format": FORMAT, "kind": kind, "crc32": _checksum(tensors, bundle.facts)}
+    with replacing(path) as partial:
+        save_file(tensors, partial, {"croupier": json.dumps(header | bundle.facts, sort_keys=True)})
 
 
 def read_bundle(path: Path, kind: str) -> Bundle:

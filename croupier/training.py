@@ -18,7 +18,7 @@ from croupier.data.rows import Rows
 from croupier.errors import InputError, JobFailedError
 from croupier.metrics import Metrics, mean_loss, read_tally
 from croupier.models.layout import Layout
-from croupier.orders import shuffled
+from croupier.orders import HELD, shuffled
 from croupier.plan import Plan
 from croupier.randomness import permutation
 from croupier.schedules import parse_schedule
@@ -71,7 +71,9 @@ def learner_class(plan: Plan) -> type[Learner]:
     from croupier.step.lazy import LazyLearner, SparseLearner  # loads Numba
 
     name = parse_optimizer(plan.spec.optimizer, plan.spec.momentum).name
-    return LazyLearner if name == "sgd" or (name == "adagrad" and not plan.spec.l2) else SparseLearner
+    return (
+        LazyLearner if name == "sgd" or (name == "adagrad" and not plan.spec.l2) else SparseLearner
+    )
 
 
 class Training:
@@ -130,7 +132,9 @@ class Training:
         except NotFiniteError:
             raise self.diverged("the gradient is no longer finite") from None
         if gradient.derivatives is not None:
-            start = self.step % geometry.steps_per_epoch * geometry.step_rows * plan.signature.outputs
+            start = (
+                self.step % geometry.steps_per_epoch * geometry.step_rows * plan.signature.outputs
+            )
             self._derivatives[start : start + len(gradient.derivatives)] = gradient.derivatives
         self.step = k
         every = plan.spec.eval_every
@@ -228,10 +232,12 @@ class Training:
         return self._earlier_steps + self.step
 
     def final_state(self) -> Bundle:
-        """What `--init` goes on from, and what `--record-order` needs of a balanced order."""
+        """What `--init` goes on from, and what `--record-order` needs of a HELD order."""
         plan = self.plan.to_bundle()
         tensors = plan.tensors | self.learner.slots | {"weights": self.learner.iterate()}
-        if self.plan.spec.record_order and self._sequences:
-            tensors["sequences"] = np.stack([rows for _, rows in sorted(self._sequences.items())])
+        if self.plan.spec.record_order and self.plan.spec.order in HELD:
+            tensors["sequences"] = np.stack(
+                [self.sequence(epoch) for epoch in range(self.plan.epochs)]
+            )
         facts = {"steps": self.steps_ever, "layout": self.learner.layout.to_json()}
         return Bundle(tensors, plan.facts | facts)

@@ -1,0 +1,1 @@
+"""The master: who computes which shard, jobs, storage and the gRPC services."""

@@ -134,7 +134,9 @@ class DatasetWriter:
         self._form = form
         if isinstance(features, Csr):
             features = without_zeros(features)
-            self._write("indptr", features.indptr[1 if self.rows else 0 :] + self._nonzeros, "int64")
+            self._write(
+                "indptr", features.indptr[1 if self.rows else 0 :] + self._nonzeros, "int64"
+            )
             self._write("indices", features.indices, "int32")
             self._write("values", features.values, "float64")
             self._nonzeros += len(features.values)
@@ -164,7 +166,9 @@ class DatasetWriter:
         described = description.to_json().encode()
         limits.check("bytes of labels and vocabularies", len(described), limits.DESCRIPTION_BYTES)
         width = self._width - first_index
-        if width > description.features or ("dense" in self._files and width < description.features):
+        if width > description.features or (
+            "dense" in self._files and width < description.features
+        ):
             raise InputError(f"rows have {width} features, not the stated {description.features}")
         if first_index and self._nonzeros:
             np.memmap(self._folder / "indices", "int32", "r+")[:] -= first_index

@@ -27,7 +27,9 @@ _LARGE_ROWS = 500_000
 _STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 2000, 5_000_000
 
 
-def resolve(spec: JobSpec, train: Dataset, test: Dataset | None, earlier: Plan | None = None) -> Plan:
+def resolve(
+    spec: JobSpec, train: Dataset, test: Dataset | None, earlier: Plan | None = None
+) -> Plan:
     """`earlier` is the plan of the job that `--init` continues."""
     census = take_census(train.rows.labels)
     if earlier:
@@ -45,9 +47,11 @@ def resolve(spec: JobSpec, train: Dataset, test: Dataset | None, earlier: Plan |
     steps = spec.epochs * geometry.steps_per_epoch
     evaluations = spec.epochs + (steps // spec.eval_every if spec.eval_every else 0)
     limits.check("evaluations, from --epochs and --eval-every", evaluations, limits.EVALUATIONS)
-    if spec.schedule == "mishchenko" or (spec.schedule == "strongly-convex" and spec.lr is None):
-        if not spec.l2:
-            raise InputError(f"--schedule {spec.schedule} needs --l2 above 0")
+    divides_by_l2 = spec.schedule == "mishchenko" or (
+        spec.schedule == "strongly-convex" and not spec.lr
+    )
+    if divides_by_l2 and not spec.l2:
+        raise InputError(f"--schedule {spec.schedule} needs --l2 above 0")
     if spec.lr is None and spec.optimizer == "sgd":
         curvature = measure_curvature(train, signature, spec.l2, mean_weight)
         spec = replace(spec, lr=_sgd_lr(spec, signature, curvature, geometry.step_rows, steps))
@@ -133,14 +137,22 @@ def _check_fit(spec: JobSpec, signature: Signature, train: Dataset, test: Datase
         raise InputError("the test data's label names must start with the training data's")
 
 
-def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
-    large = rows >= _LARGE_ROWS
-    step_rows = _STEP_ROWS
-    if large:
+def run_length(spec: JobSpec, rows: int) -> tuple[int, int]:
+    """The batch size and the number of epochs."""
+    if rows >= _LARGE_ROWS:
         step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
-    batch_size = spec.batch_size or ceil(step_rows / spec.shards)
+        return spec.batch_size or ceil(step_rows / spec.shards), spec.epochs or ceil(
+            _ROWS_TO_SEE / rows
+        )
+    batch_size = spec.batch_size or ceil(_STEP_ROWS / spec.shards)
     steps_per_epoch = Geometry(rows, spec.shards, batch_size).steps_per_epoch
     epochs = min(max(_LEAST_EPOCHS, ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+    return batch_size, spec.epochs or epochs
+
+
+def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
+    large = rows >= _LARGE_ROWS
+    batch_size, epochs = run_length(spec, rows)
     optimizer, l2 = spec.optimizer, spec.l2
     if optimizer == "auto":
         # A step size or a schedule from the papers is meant for the paper's update.
@@ -150,13 +162,9 @@ def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
             optimizer = "adamw"
         elif untuned and large and signature.is_linear and signature.sparse and not l2:
             optimizer = "adagrad"
-    if large:
-        epochs = ceil(_ROWS_TO_SEE / rows)
     if l2 is None:
         l2 = 0.0 if optimizer.startswith("adagrad") and signature.sparse else 1 / rows
-    return replace(
-        spec, batch_size=batch_size, epochs=spec.epochs or epochs, optimizer=optimizer, l2=l2
-    )
+    return replace(spec, batch_size=batch_size, epochs=epochs, optimizer=optimizer, l2=l2)
 
 
 def _sgd_lr(
@@ -191,10 +199,16 @@ def _adaptive_lr(spec: JobSpec, signature: Signature) -> float:
 
 
 def _commonest_class(signature: Signature, census: LabelCensus) -> int:
-    return signature.classes.index(census.values[census.counts.argmax()]) if signature.classes else 0
+    return (
+        signature.classes.index(census.values[census.counts.argmax()]) if signature.classes else 0
+    )
 
 
 def _untrained_loss(signature: Signature, census: LabelCensus) -> float:
     if signature.classes:
         return log(len(signature.classes))
-    return (census.variance + (census.mean - signature.label_offset) ** 2) / signature.label_scale**2 / 2
+    return (
+        (census.variance + (census.mean - signature.label_offset) ** 2)
+        / signature.label_scale**2
+        / 2
+    )

@@ -57,7 +57,9 @@ def _top_eigenvalue(features: Features, weights: Array, intercept: bool) -> floa
     return estimate / len(roots)
 
 
-def measure_curvature(data: Dataset, signature: Signature, l2: float, mean_weight: float) -> Curvature:
+def measure_curvature(
+    data: Dataset, signature: Signature, l2: float, mean_weight: float
+) -> Curvature:
     worst = 0.0
     for block in blocks(data, signature.sparse):
         norms = _squared_norms(signature.inputs(block.features)) + signature.intercept

@@ -28,7 +28,8 @@ class LabelCensus:
 
 def take_census(labels: Array) -> LabelCensus:
     blocks = [labels[start : start + _BLOCK_ROWS] for start in range(0, len(labels), _BLOCK_ROWS)]
-    values, counts = np.empty(0), np.empty(0)
+    values: Array = np.empty(0)
+    counts: Array = np.empty(0)
     for block in blocks:
         if len(values) <= limits.CLASSES:
             found, tally = np.unique(block, return_counts=True)
@@ -53,7 +54,9 @@ def _look_like_classes(census: LabelCensus) -> bool:
     return bool(len(values) <= _MANY_CLASSES and gapless and values[0] in (0, 1) and even)
 
 
-def choose_model(spec: JobSpec, data: Dataset, census: LabelCensus) -> tuple[str, tuple[float, ...], str]:
+def choose_model(
+    spec: JobSpec, data: Dataset, census: LabelCensus
+) -> tuple[str, tuple[float, ...], str]:
     """The model, its classes (none for regression), and a sentence that says why."""
     names, distinct = data.description.label_names, len(census.values)
     task = spec.task
@@ -66,11 +69,15 @@ def choose_model(spec: JobSpec, data: Dataset, census: LabelCensus) -> tuple[str
         task = "classification" if names or _look_like_classes(census) else "regression"
     if distinct == 1:
         label = names[int(census.values[0])] if names else f"{census.values[0]:g}"
-        raise InputError(f"every training row has the label {label}: one class, and nothing to learn")
+        raise InputError(
+            f"every training row has the label {label}: one class, and nothing to learn"
+        )
     counted = f"over {limits.CLASSES:,}" if distinct > limits.CLASSES else f"{distinct:,}"
     if task == "regression":
         if names:
-            raise InputError(f"regression needs numbers as labels, but they are text: {names[0]!r}, …")
+            raise InputError(
+                f"regression needs numbers as labels, but they are text: {names[0]!r}, …"
+            )
         model = "linear" if spec.model == "auto" else spec.model
         return model, (), f"Model {model}: regression, as the labels take {counted} values."
     if distinct > limits.CLASSES:

@@ -51,7 +51,7 @@ class Layout:
 
     def unpack(self, vector: Array, steps: int = 0) -> dict[str, Array]:
         """The tensors as a model file holds them."""
-        saved = {}
+        saved: dict[str, Array] = {}
         for tensor in self.tensors:
             values = vector[self.slices[tensor.name]].reshape(tensor.shape)
             values = values.T if tensor.transposed else values
@@ -76,5 +76,7 @@ class Layout:
         tensors = []
         for plain in json.loads(text):
             shape, aliases = tuple(plain.pop("shape")), tuple(plain.pop("aliases"))
-            tensors.append(Tensor(shape=shape, aliases=aliases, role=Role(plain.pop("role")), **plain))
+            tensors.append(
+                Tensor(shape=shape, aliases=aliases, role=Role(plain.pop("role")), **plain)
+            )
         return Layout(tensors)

@@ -92,5 +92,5 @@ class Signature:
     @staticmethod
     def from_dict(plain: dict[str, Any], scaling: Scaling | None) -> "Signature":
         description = Description.from_dict(plain["description"])
-        rebuilt = {"description": description, "classes": tuple(plain["classes"])}
+        rebuilt: dict[str, Any] = {"description": description, "classes": tuple(plain["classes"])}
         return Signature(**(plain | rebuilt), scaling=scaling)

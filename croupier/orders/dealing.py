@@ -95,7 +95,9 @@ class Local(Repeated):
     """Rows are shuffled and cut once. A worker then draws the order of its own shards alone."""
 
     def __init__(self, geometry: Geometry, seed: int, shuffle: Shuffle) -> None:
-        super().__init__(geometry, lambda _: permutation(stream(seed, Purpose.ORDER), geometry.rows))
+        super().__init__(
+            geometry, lambda _: permutation(stream(seed, Purpose.ORDER), geometry.rows)
+        )
         self._seed = seed
         self._shuffle = shuffle
         self._visits: dict[int, tuple[int, Array]] = {}

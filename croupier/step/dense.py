@@ -47,7 +47,10 @@ class DenseSteps:
                 numbers = self._order.rows(epoch, step_in_epoch, shard)
                 if len(numbers):
                     rows = self._source.batch(epoch, step_in_epoch, shard, numbers)
-                    features, targets = signature.inputs(rows.features), signature.targets(rows.labels)
+                    features, targets = (
+                        signature.inputs(rows.features),
+                        signature.targets(rows.labels),
+                    )
                     weights = row_weights(plan, rows)
                     batch.shards[shard] = ShardBatch(features, targets, weights, step, shard)
                     batch.rows += len(rows)
@@ -69,7 +72,12 @@ class DenseSteps:
         return sum(loss for loss, _ in results), derivatives
 
     def _add_up(
-        self, node: int, batch: DenseBatch, weights: Array, out: Array, results: list[tuple[float, Array]]
+        self,
+        node: int,
+        batch: DenseBatch,
+        weights: Array,
+        out: Array,
+        results: list[tuple[float, Array]],
     ) -> None:
         span = self._tree.spans[node]
         if len(span) == 1:

@@ -23,7 +23,7 @@ index = np.uint64  # spares each look-up Numba's check for a negative index
 
 
 @kernel(INDICES, INT)
-def sound_coordinates(coordinates: Array, intercept: int) -> bool:
+def _sound(coordinates: Array, intercept: int) -> bool:
     sound = len(coordinates) > 0 and coordinates[0] == intercept
     for place in range(1, len(coordinates)):
         sound &= (coordinates[place] >= 0) & (coordinates[place] < intercept)
@@ -36,7 +36,9 @@ def _gather(table: Array, coordinates: Array, outputs: int, scale: float) -> Arr
     for k in range(outputs):
         pulled[k] = table[coordinates[0] * outputs + k]
         for place in range(1, len(coordinates)):
-            pulled[index(place * outputs + k)] = scale * table[index(coordinates[place] * outputs + k)]
+            pulled[index(place * outputs + k)] = (
+                scale * table[index(coordinates[place] * outputs + k)]
+            )
     return pulled
 
 
@@ -109,13 +111,21 @@ class SparseLearner(Learner):
     """Takes sparse gradients, for the optimisers that must update every weight all the same."""
 
     def __init__(
-        self, layout: Layout, weights: Array, optimizer: Optimizer, average: bool, clip: float | None
+        self,
+        layout: Layout,
+        weights: Array,
+        optimizer: Optimizer,
+        average: bool,
+        clip: float | None,
     ) -> None:
         super().__init__(layout, weights, optimizer, average, clip)
         self._outputs = layout.size - layout.decayed
         self._places = np.zeros(layout.size // self._outputs, np.int32)
         # The scale, and the sum of the scales after each step since the last fold.
         self._scales = np.array([1.0, 0.0])
+
+    def takes(self, coordinates: Array) -> bool:
+        return _sound(coordinates, len(self._places) - 1)
 
     def pull(self, coordinates: Array | None) -> Array:
         assert coordinates is not None

@@ -29,7 +29,12 @@ class Learner:
     """Updates every weight at every step."""
 
     def __init__(
-        self, layout: Layout, weights: Array, optimizer: Optimizer, average: bool, clip: float | None
+        self,
+        layout: Layout,
+        weights: Array,
+        optimizer: Optimizer,
+        average: bool,
+        clip: float | None,
     ) -> None:
         self.layout = layout
         self.weights = weights
@@ -42,6 +47,10 @@ class Learner:
         self._clip = clip
         # The sum of the iterates.
         self._total = np.zeros(layout.trained if average else 0)
+
+    def takes(self, coordinates: Array) -> bool:
+        """Whether it is safe to pull and push these."""
+        return False
 
     def pull(self, coordinates: Array | None) -> Array:
         return self.weights

@@ -42,7 +42,9 @@ def _with_l2(weights: Array, gradient: Array, decayed: int, update: Update) -> A
     return gradient
 
 
-def _sgd(weights: Array, gradient: Array, _: dict[str, Array], decayed: int, update: Update) -> None:
+def _sgd(
+    weights: Array, gradient: Array, _: dict[str, Array], decayed: int, update: Update
+) -> None:
     gradient *= update.lr * update.share
     if update.l2:
         weights[:decayed] *= 1 - update.lr * update.l2

@@ -74,7 +74,9 @@ def _renumber(
 
 
 @kernel(INT, REALS_OUT, INT, INT, REALS, INT)
-def _differentiate(loss: int, slopes: Array, at: int, outputs: int, targets: Array, row: int) -> float:
+def _differentiate(
+    loss: int, slopes: Array, at: int, outputs: int, targets: Array, row: int
+) -> float:
     """Turns a row's outputs, at slopes[at:], into its loss's derivatives. Returns the loss."""
     target = targets[row]
     if loss == _SQUARED:

@@ -74,6 +74,5 @@ class TreeSum(Generic[T]):
         held[node] = value
         return True
 
-    @property
-    def total(self) -> T:
-        return self._held[ROOT]
+    def take_total(self) -> T:
+        return self._held.pop(ROOT)

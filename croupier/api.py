@@ -1,0 +1,74 @@
+"""`croupier.train`: from data to a saved model, wherever it runs."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from croupier.data.reading import Source
+from croupier.display import display
+from croupier.engines import Place, open_engine
+from croupier.errors import InputError
+from croupier.observer import Observer
+from croupier.result import Result, check_out_folder
+from croupier.resume import check_same_run, run_state
+from croupier.scratch import scratch_folder
+from croupier.submission import parse_options, read_submission
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    data: Source,
+    test: Source | None = None,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+    credentials: PathLike | None = None,
+    shared_memory: bool = True,
+    device: str = "cpu",
+    wait_s: float = 2.0,
+    name: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: bool | Observer = True,
+    **options: Any,
+) -> Result:
+    """Trains a model. `data` is a path, a pair (X, y) of arrays, or a DataFrame.
+
+    The options are those of `croupier train`, as in `batch_size=5` or `intercept=False`. Raises
+    InputError for a wrong option or bad data, and JobFailedError for a job that fails.
+    """
+    request = parse_options(options)
+    place = Place(
+        workers, address, Path(credentials) if credentials else None, shared_memory, device, wait_s
+    )
+    if resume and (address or not out):
+        raise InputError(
+            "--resume continues a local run in its --out folder. On a cluster, repeat the job's --name"
+        )
+    with ExitStack() as stack:
+        state = None
+        if out:
+            check_out_folder(Path(out), overwrite)
+            if not address:
+                state = stack.enter_context(run_state(Path(out), resume, overwrite))
+        if not isinstance(progress, Observer):
+            progress = stack.enter_context(display()) if progress else Observer()
+        with scratch_folder() as folder, open_engine(place, state, request.model_file) as engine:
+            submission = read_submission(request, data, test, folder, progress.note)
+            if state and check_same_run(state, submission):
+                progress.note("Resuming the interrupted run.")
+            result = engine.run(submission, name if address else "local", progress)
+        if unseen := result.metrics[-1].get("test_unseen_labels"):
+            progress.note(
+                f"{unseen:,.0f} test rows have a label that training never saw. They count as wrong."
+            )
+        if result.job["mixed_environments"]:
+            progress.note(
+                "The job ran on a mix of CPUs or libraries, so another run may differ in the last bits."
+            )
+        if out:
+            result.save(out, overwrite)
+    return result

@@ -1,0 +1,59 @@
+"""`croupier`: the command line. Each module in `commands` is one command, loaded when it is run."""
+
+import os
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from croupier.cli import commands
+from croupier.errors import CroupierError
+from croupier.logs import one_line
+from croupier.process import tune_process
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(_INTERRUPTED)
+        except BrokenPipeError:  # as in `croupier predict … | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        except (CroupierError, OSError, MemoryError) as error:
+            text = str(error) or "not enough memory"
+            click.echo("Error: " + "\n".join(map(one_line, text.splitlines())), err=True)
+            sys.exit(getattr(error, "exit_status", 1))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="croupier")
+def _group() -> None:
+    """Train with synchronous SGD, on this machine or on a cluster, to the same bits."""
+
+
+def main() -> None:
+    tune_process()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    _group(prog_name="croupier")

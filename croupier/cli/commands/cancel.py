@@ -1,0 +1,16 @@
+from typing import Any
+
+import click
+
+from croupier.cli.options import connect, master_options
+from croupier.cli.printing import note
+
+
+@click.command("cancel")
+@click.argument("name")
+@master_options
+def command(name: str, **master: Any) -> None:
+    """Stop the job NAME for good."""
+    with connect(master) as client:
+        job = client.cancel(name)
+    note(f"Cancelled {name} at step {job.step:,} of {job.steps:,}.")

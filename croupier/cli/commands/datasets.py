@@ -1,0 +1,30 @@
+from datetime import datetime
+from typing import Any
+
+import click
+
+from croupier.cli.options import connect, json_option, master_options
+from croupier.cli.printing import print_messages, print_table
+
+
+@click.command("datasets")
+@master_options
+@json_option
+def command(as_json: bool, **master: Any) -> None:
+    """List the data sets that the master holds."""
+    with connect(master) as client:
+        datasets = list(client.datasets())
+    if as_json:
+        print_messages(datasets)
+        return
+    rows = [
+        (
+            each.id,
+            each.rows,
+            each.features,
+            each.bytes,
+            f"{datetime.fromtimestamp(each.last_used):%Y-%m-%d %H:%M}",
+        )
+        for each in datasets
+    ]
+    print_table(("id", "rows", "features", "bytes", "last used"), rows)

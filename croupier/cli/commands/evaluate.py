@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from croupier.cli.commands.predict import model_file_option
+from croupier.cli.options import json_option
+from croupier.cli.printing import note, print_json, print_scores
+
+
+@click.command("evaluate")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("data")
+@model_file_option
+@json_option
+def command(model: Path, data: str, model_file: Path | None, as_json: bool) -> None:
+    """Score MODEL on the labelled rows of DATA."""
+    from croupier.predictor import load
+    from croupier.result import plain_metrics
+
+    scores = plain_metrics(load(model, model_file, note).evaluate(data))
+    if unseen := scores.get("test_unseen_labels"):
+        note(f"{unseen:,} rows have a label that training never saw. They count as wrong.")
+    if as_json:
+        print_json(scores)
+    else:
+        print_scores(scores, "test")

@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.cli.options import FOLDER, connect, json_option, master_options
+from croupier.cli.printing import note, print_json, print_summary
+
+
+@click.command("fetch")
+@click.argument("name")
+@click.option("--out", type=FOLDER, required=True, help="The folder to save in.")
+@click.option("--overwrite", is_flag=True, help="Replace what it holds.")
+@master_options
+@json_option
+def command(name: str, out: Path, overwrite: bool, as_json: bool, **master: Any) -> None:
+    """Save the result of the job NAME or, while it runs, its model as it stands."""
+    from croupier.client import UNFINISHED
+    from croupier.jobfolder import MODEL
+    from croupier.result import check_out_folder, clear_out_folder
+
+    with connect(master) as client:
+        job = client.job(name)
+        check_out_folder(out, overwrite)
+        if job.state in UNFINISHED:
+            client.fetch_file(name, MODEL, out / MODEL)
+            if overwrite:
+                clear_out_folder(out)
+            note(f"The job is unfinished. Saved its model from about step {job.step:,} in {out}")
+            if as_json:
+                print_json({"state": job.State.Name(job.state).lower(), "steps": job.step})
+            return
+        result = client.fetch(name)
+    result.save(out, overwrite)
+    (print_json if as_json else print_summary)(result.summary)
+    note(f"Saved in {out}")

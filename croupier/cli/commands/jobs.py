@@ -1,0 +1,33 @@
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import click
+
+from croupier.cli.options import connect, json_option, master_options
+from croupier.cli.printing import print_messages, print_table
+
+
+@click.command("jobs")
+@click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
+@master_options
+@json_option
+def command(limit: int | None, as_json: bool, **master: Any) -> None:
+    """List the master's jobs, newest first."""
+    with connect(master) as client:
+        jobs = list(islice(client.jobs(), limit))
+    if as_json:
+        print_messages(jobs)
+        return
+    rows = [
+        (
+            job.name,
+            job.State.Name(job.state).lower(),
+            f"{job.step / job.steps:.0%}",
+            job.spec.model,
+            f"{datetime.fromtimestamp(job.created):%Y-%m-%d %H:%M}",
+            job.reason.partition("\n")[0] or job.storage_error,
+        )
+        for job in jobs
+    ]
+    print_table(("name", "state", "done", "model", "created", "reason"), rows)

@@ -1,0 +1,72 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.cli import options as shared
+from croupier.cli.printing import note, print_json, print_summary
+from croupier.errors import InputError, JobFailedError
+
+
+@click.command("train")
+@click.argument("data")
+@shared.data_options
+@shared.model_options
+@shared.run_options
+@click.option(
+    "--init", type=shared.FOLDER, help="Go on from the result in this folder, on new data."
+)
+@shared.place_options
+@click.option("--name", help="On a cluster: submitting a name again attaches to that job.")
+@click.option("--detach", is_flag=True, help="On a cluster: print the job's name and return.")
+@click.option("--out", type=shared.FOLDER, help="Save the model, the metrics and the spec here.")
+@click.option("--overwrite", is_flag=True, help="Replace what --out holds.")
+@click.option("--resume", is_flag=True, help="Continue the interrupted local run in --out.")
+@click.option("--record-order", is_flag=True, default=None, help="Also save each step's rows.")
+@shared.json_option
+def command(data: str, detach: bool, as_json: bool, out: Path | None, **options: Any) -> None:
+    """Train a model on DATA: a LIBSVM, .npz, CSV or Parquet file, a folder of parts, or sample:digits."""
+    place = shared.take_place(options)
+    if options["record_order"] and not (out or detach):
+        raise InputError("--record-order needs --out")
+    if detach:
+        _detach(data, place, out, as_json, options)
+        return
+    from croupier.api import train
+
+    try:
+        result = train(data, out=out, **place, **options)
+    except JobFailedError as error:
+        if as_json:
+            print_json({"state": "failed", "reason": str(error)})
+        raise
+    except KeyboardInterrupt:
+        if out and not place["address"]:
+            note("Repeat the command with --resume to go on.")
+        raise
+    if as_json:
+        print_json(result.summary)
+    else:
+        print_summary(result.summary)
+    if out:
+        note(f"Saved in {out}")
+
+
+def _detach(
+    data: str, place: dict[str, Any], out: Path | None, as_json: bool, options: dict[str, Any]
+) -> None:
+    from croupier.display import display
+    from croupier.engines import Place
+
+    if not place["address"]:
+        raise InputError("--detach needs --address, since a local cluster ends with this command")
+    if any([out, options.pop("overwrite"), options.pop("resume")]):
+        raise InputError("--detach saves nothing. Later, run: croupier fetch NAME --out DIR")
+    with display() as observer, Place(**place).client(observer) as client:
+        job = client.submit(data, **options)
+        for each in job.notes:
+            observer.note(each)
+    if as_json:
+        print_json({"state": job.State.Name(job.state).lower(), "name": job.name})
+    else:
+        click.echo(job.name)

@@ -1,0 +1,69 @@
+"""What commands print on standard output."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from croupier.logs import one_line
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, allow_nan=False))
+
+
+def print_messages(messages: Iterable[Any]) -> None:
+    """A JSON list of the API's messages."""
+    from google.protobuf.json_format import MessageToDict
+
+    options = {"preserving_proto_field_name": True, "always_print_fields_with_no_presence": True}
+    print_json([MessageToDict(message, **options) for message in messages])  # type: ignore[arg-type]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned on a terminal. Piped, a line for each row, with tabs between the cells."""
+    lines = [[one_line(str(cell)) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        for line in (header, *lines):
+            click.echo("\t".join(line))
+        return
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+    for line in lines:
+        table.add_row(*line)
+    Console(markup=False, highlight=False, emoji=False).print(table)
+
+
+def print_scores(scores: Mapping[str, Any], prefix: str) -> None:
+    """`prefix` is "train" or "test"."""
+
+    def show(name: str, form: str) -> str:
+        value = scores.get(f"{prefix}_{name}")
+        return "undefined" if value is None else format(value, form)
+
+    if f"{prefix}_rmse" in scores:
+        click.echo(f"{prefix} RMSE {show('rmse', '.6g')}, R² {show('r2', '.4f')}")
+    elif f"{prefix}_auc" in scores:
+        baseline = f"always guessing the commonest label: {show('baseline_accuracy', '.2%')}"
+        click.echo(f"{prefix} accuracy {show('accuracy', '.2%')} ({baseline})")
+        click.echo(f"{prefix} log loss {show('log_loss', '.4f')}, AUC {show('auc', '.4f')}")
+    else:
+        click.echo(
+            f"{prefix} accuracy {show('accuracy', '.2%')}, log loss {show('log_loss', '.4f')}"
+        )
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    click.echo(
+        f"{summary['steps']:,} steps on {summary['rows']:,} rows in {summary['train_seconds']:.2f} s"
+    )
+    click.echo(f"weights sha256 {summary['weights_sha256']}")
+    print_scores(summary, "test" if any(name.startswith("test_") for name in summary) else "train")
+
+
+def note(text: str) -> None:
+    click.echo("\n".join(map(one_line, text.splitlines())), err=True)

@@ -1,0 +1,260 @@
+"""Talks to a running master. Every call is safe to repeat, so the client outlives its restarts."""
+
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from croupier import jobfolder, limits, modelfile
+from croupier.arrays import Array
+from croupier.data.dataset import Dataset
+from croupier.data.reading import Source
+from croupier.errors import JobFailedError, NotFoundError, StateError, UnreachableError
+from croupier.observer import Observer, Progress
+from croupier.result import Result
+from croupier.rpc.channels import call_metadata, open_channel
+from croupier.rpc.credentials import MissingCredentialsError, read_credentials
+from croupier.rpc.messages import chunks, spec_message, upload_messages
+from croupier.rpc.status import error_of
+from croupier.scratch import scratch_folder
+from croupier.submission import Submission, parse_options, read_submission
+from croupier.tensorfile import read_bundle, replacing
+from croupier.v1 import master_pb2 as api
+from croupier.v1.master_pb2_grpc import MasterStub
+
+T = TypeVar("T")
+UNFINISHED = (api.Job.WAITING, api.Job.RUNNING)
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _FIRST_CONTACT_S = 0.01, 1.0, 10.0
+
+
+class Client:
+    """`Job`, `Dataset` and `Worker` are the messages of protos/croupier/v1/master.proto.
+
+    The first call waits `wait_s` for the credentials and the master. Once the master has answered,
+    a call waits for it however long it is away, and `observer` hears of that.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        credentials: str | os.PathLike[str],
+        *,
+        wait_s: float = 2.0,
+        observer: Observer | None = None,
+    ) -> None:
+        self.address = address
+        self.observer = observer or Observer()
+        # Runs while the master is away. A local cluster restarts its processes here.
+        self.while_waiting: Callable[[], None] = lambda: None
+        self._folder = Path(credentials)
+        self._wait_s = wait_s
+        self._channel: Any = None
+        self._has_answered = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        if self._channel is None:
+            credentials = read_credentials(self._folder)
+            self._channel = open_channel(self.address, credentials)
+            self._stub, self._metadata = MasterStub(self._channel), call_metadata(credentials)
+        if not self._has_answered:
+            self._stub.ListWorkers(
+                api.PageRequest(page_size=1), metadata=self._metadata, timeout=_FIRST_CONTACT_S
+            )
+            self._has_answered = True
+        return partial(getattr(self._stub, name), metadata=self._metadata)
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        pause_s, began, told = _FIRST_PAUSE_S, time.monotonic(), False
+        while True:
+            try:
+                return attempt()
+            except (grpc.RpcError, MissingCredentialsError) as failure:
+                missing = isinstance(failure, MissingCredentialsError)
+                error = failure if missing else error_of(failure, self.address)
+                gave_up = not self._has_answered and time.monotonic() - began >= self._wait_s
+                if gave_up or not (missing or isinstance(error, UnreachableError)):
+                    raise error from None
+            if self._has_answered and not told:
+                self.observer.note(f"Lost the master at {self.address}. Reconnecting.")
+                told = True
+            self.close()
+            self.while_waiting()
+            time.sleep(pause_s)
+            pause_s = min(1.3 * pause_s, _LONGEST_PAUSE_S)
+
+    def _call(self, name: str, request: Any) -> Any:
+        return self._persist(lambda: self._method(name)(request))
+
+    def _pages(self, name: str, field: str) -> Iterator[Any]:
+        page = self._call(name, api.PageRequest())
+        yield from getattr(page, field)
+        while page.next_page_token:
+            page = self._call(name, api.PageRequest(page_token=page.next_page_token))
+            yield from getattr(page, field)
+
+    def train(
+        self, data: Source, test: Source | None = None, *, name: str | None = None, **options: Any
+    ) -> Result:
+        """Submits a job, waits for it and fetches the result."""
+        job = self.submit(data, test, name=name, **options)
+        self.wait(job.name)
+        return self.fetch(job.name)
+
+    def submit(
+        self, data: Source, test: Source | None = None, *, name: str | None = None, **options: Any
+    ) -> api.Job:
+        """Takes the options of `croupier.train`. A name that was submitted before gives that job."""
+        request = parse_options(options)
+        self.connect()
+        with scratch_folder() as folder:
+            return self.create_job(
+                read_submission(request, data, test, folder, self.observer.note), name
+            )
+
+    def connect(self) -> None:
+        """Finds a wrong address, token or certificate now, and not after the data has been read."""
+        self._persist(lambda: self._method("ListWorkers"))
+
+    def create_job(self, submission: Submission, name: str | None = None) -> api.Job:
+        name = (
+            name or f"job-{secrets.token_hex(6)}"
+        )  # chosen here, so that a retry finds the same job
+        limits.check("characters in the job's name", len(name), limits.NAME_CHARACTERS)
+        for path in submission.attachments.values():
+            self._persist(partial(self._upload_attachment, path))
+        request = api.CreateJobRequest(
+            dataset=self.upload(submission.train).id,
+            test_dataset=self.upload(submission.test).id if submission.test else "",
+            spec=spec_message(submission.spec),
+            name=name,
+        )
+        job: api.Job = self._call("CreateJob", request)
+        return job
+
+    def upload(self, data: Dataset) -> api.Dataset:
+        """Sends nothing if the master holds the data already."""
+        try:
+            held: api.Dataset = self._call("GetDataset", api.DatasetId(id=data.id))
+        except NotFoundError:
+            held = self._persist(lambda: self._method("UploadDataset")(upload_messages(data)))
+        return held
+
+    def _upload_attachment(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._method("UploadAttachment")(chunks(file))
+
+    def watch(self, name: str, after_step: int = 0) -> Iterator[api.JobUpdate]:
+        """Until the job has finished. Each evaluation comes exactly once, whatever dies."""
+        updates: Any = None
+
+        def next_update() -> api.JobUpdate | None:
+            nonlocal updates
+            current, updates = updates, None  # stays None if the stream breaks
+            current = current or self._method("WatchJob")(
+                api.WatchJobRequest(name=name, after_step=after_step)
+            )
+            update: api.JobUpdate | None = next(current, None)
+            updates = current
+            return update
+
+        try:
+            while update := self._persist(next_update):
+                if update.metrics:
+                    after_step = int(update.metrics[-1].values["step"])
+                yield update
+        finally:
+            if updates:
+                updates.cancel()
+
+    def wait(self, name: str) -> api.Job:
+        """Tells the observer how the job goes. Raises JobFailedError unless it succeeds."""
+        return deque(self.follow(name), maxlen=1)[0].job
+
+    def follow(self, name: str) -> Iterator[api.JobUpdate]:
+        """As `wait`, but yields the updates too."""
+        job, storage_error = api.Job(), ""
+        for update in self.watch(name):
+            job = update.job
+            waiting = job.reason if job.state == api.Job.WAITING else ""
+            counts = job.step, job.steps, job.steps_per_epoch, job.rows
+            self.observer.progress(Progress(*counts, job.loss, job.train_seconds, waiting))
+            for metrics in update.metrics:
+                self.observer.evaluated(dict(metrics.values))
+            if job.storage_error and not storage_error:
+                self.observer.note(
+                    f"The master cannot save this job, and keeps trying: {job.storage_error}"
+                )
+            storage_error = job.storage_error
+            yield update
+        if job.state == api.Job.CANCELLED:
+            raise JobFailedError(f"the job {name!r} was cancelled at step {job.step}")
+        if job.state != api.Job.SUCCEEDED:
+            raise JobFailedError(job.reason)
+
+    def fetch(self, name: str, model_file: Path | None = None) -> Result:
+        """The result of a job that has succeeded."""
+        if (state := self.job(name).state) != api.Job.SUCCEEDED:
+            raise StateError(
+                f"the job {name!r} has no result: it is {api.Job.State.Name(state).lower()}"
+            )
+        with scratch_folder() as folder:
+            for file in (jobfolder.MODEL, jobfolder.STATE, jobfolder.REPORT):
+                self.fetch_file(name, file, folder / file)
+            return Result.read(folder, model_file)
+
+    def fetch_file(self, name: str, file: str, path: Path) -> None:
+        """`file` is model.safetensors, which a running job has too, state.safetensors or report.json."""
+        request = api.FetchFileRequest(name=name, file=file.partition(".")[0].upper())
+
+        def download() -> None:
+            with replacing(path) as partial_path, partial_path.open("wb") as sink:
+                sink.writelines(chunk.data for chunk in self._method("FetchFile")(request))
+
+        self._persist(download)
+
+    def weights(self, name: str) -> dict[str, Array]:
+        """The model's tensors as they stand, of a running or a finished job."""
+        with scratch_folder() as folder:
+            self.fetch_file(name, jobfolder.MODEL, folder / jobfolder.MODEL)
+            return read_bundle(folder / jobfolder.MODEL, modelfile.KIND).tensors
+
+    def job(self, name: str) -> api.Job:
+        job: api.Job = self._call("GetJob", api.JobName(name=name))
+        return job
+
+    def jobs(self) -> Iterator[api.Job]:
+        """Newest first."""
+        return self._pages("ListJobs", "jobs")
+
+    def cancel(self, name: str) -> api.Job:
+        job: api.Job = self._call("CancelJob", api.JobName(name=name))
+        return job
+
+    def delete(self, name: str) -> None:
+        self._call("DeleteJob", api.JobName(name=name))
+
+    def datasets(self) -> Iterator[api.Dataset]:
+        return self._pages("ListDatasets", "datasets")
+
+    def delete_dataset(self, identifier: str) -> None:
+        self._call("DeleteDataset", api.DatasetId(id=identifier))
+
+    def workers(self) -> Iterator[api.Worker]:
+        return self._pages("ListWorkers", "workers")

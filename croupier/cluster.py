@@ -1,0 +1,125 @@
+"""A master and workers on this machine, as fresh processes that end when their starter does.
+
+Each child watches a pipe from this process, which closes however this process dies. The master
+listens on a Unix socket in a private folder, with a fresh token. Nothing heavy is imported here,
+so that the children can start while the caller is still loading.
+"""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from os import environ
+from pathlib import Path
+from urllib.parse import quote
+
+from croupier.errors import JobFailedError
+from croupier.scratch import scratch_folder
+
+_LONGEST_SOCKET_PATH = 100
+_STOP_WITHIN_S = 15.0
+_RESTARTS = 10
+
+
+class LocalCluster:
+    def __init__(
+        self, scratch: Path, state_dir: Path | None, workers: int, worker_options: Sequence[str]
+    ) -> None:
+        self.address = _private_address(scratch)
+        self.credentials = scratch / "credentials"
+        self.workers = workers
+        common = ["--log-level", "error"]
+        master = ["ps", "--listen", self.address, "--no-tls", "--scratch", str(scratch), *common]
+        master += [
+            "--state-dir",
+            str(state_dir or scratch / "state"),
+            "--credentials-dir",
+            str(self.credentials),
+        ]
+        worker = [
+            "worker",
+            "--address",
+            self.address,
+            "--credentials",
+            str(self.credentials),
+            "--tethered",
+        ]
+        worker += [*common, *worker_options]
+        self._commands = [
+            master,
+            *([*worker, "--name", f"local-{number}"] for number in range(workers)),
+        ]
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._restarts = 0
+
+    def start(self) -> None:
+        for command in self._commands:
+            self._processes.append(_spawn(command))
+
+    def revive(self) -> None:
+        """Starts again whatever was killed."""
+        for place, process in enumerate(self._processes):
+            if (status := process.poll()) is not None:
+                self._restarts += 1
+                if status > 0 or self._restarts > _RESTARTS * len(self._processes):
+                    role = "worker" if place else "master"
+                    raise JobFailedError(f"the local {role} stopped, with exit status {status}")
+                _release(process)
+                self._processes[place] = _spawn(self._commands[place])
+
+    def stop(self) -> None:
+        for process in self._processes:
+            _release(process)
+        deadline = time.monotonic() + _STOP_WITHIN_S
+        for process in self._processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.wait()
+
+
+def _spawn(command: list[str]) -> subprocess.Popen[bytes]:
+    # Settings that are meant for the user's other cluster must not reach this one.
+    kept = ("CROUPIER_CACHE_DIR", "CROUPIER_CACHE_MIB")
+    variables = {
+        name: each
+        for name, each in environ.items()
+        if name in kept or not name.startswith("CROUPIER_")
+    }
+    # -P keeps a ps.py or worker.py in the working directory off the path. In a session of its own,
+    # a child gets no Ctrl-C, and so stops in good order.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", *command],
+        stdin=subprocess.PIPE,
+        stdout=2,  # a model's print() must not spoil --json
+        env=variables,
+        start_new_session=True,
+    )
+
+
+def _release(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    process.stdin.close()
+
+
+def _private_address(scratch: Path) -> str:
+    path = bytes(scratch / "socket")
+    if len(path) <= _LONGEST_SOCKET_PATH:
+        return f"unix:{quote(path)}"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@contextmanager
+def local_cluster(
+    workers: int, state_dir: Path | None = None, worker_options: Sequence[str] = ()
+) -> Iterator[LocalCluster]:
+    with scratch_folder() as scratch:
+        cluster = LocalCluster(scratch, state_dir, workers, worker_options)
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop()

@@ -1,0 +1,206 @@
+"""The three places where a job can run: this process, a local cluster, and a running master."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from croupier import algorithm
+from croupier.client import Client
+from croupier.cluster import LocalCluster, local_cluster
+from croupier.environment import describe_environment
+from croupier.errors import InputError, JobFailedError, StorageError
+from croupier.jobfolder import JobFolder, checkpoint_pause_s
+from croupier.materials import gather_materials, make_plan
+from croupier.models.base import Equipment
+from croupier.models.catalog import make_model
+from croupier.observer import Observer, Progress
+from croupier.result import Result
+from croupier.scratch import scratch_folder
+from croupier.step.calculator import Calculator
+from croupier.step.source import WholeData
+from croupier.submission import Submission
+from croupier.training import Phase, Training
+
+DEFAULT_WORKERS, MOST_WORKERS = 2, 1024
+_PROGRESS_EVERY_S, _LOCAL_START_WITHIN_S = 0.2, 300.0
+
+
+class Engine(Protocol):
+    def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
+        """Goes on from where a job of this name stopped, if there was one."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where to run. None of it changes the model."""
+
+    workers: int | None = None
+    address: str | None = None
+    credentials: Path | None = None
+    shared_memory: bool = True
+    device: str = "cpu"
+    wait_s: float = 2.0
+
+    def __post_init__(self) -> None:
+        if self.address and self.workers is not None:
+            raise InputError(
+                "--workers starts a local cluster and --address names a running one: choose one"
+            )
+        if self.address and not self.credentials:
+            raise InputError(
+                "--address needs --credentials, a copy of the master's credentials folder"
+            )
+        if self.workers is not None and not (
+            isinstance(self.workers, int) and 0 <= self.workers <= MOST_WORKERS
+        ):
+            raise InputError(
+                f"--workers must be a whole number from 0 to {MOST_WORKERS}, not {self.workers!r}"
+            )
+
+    def client(self, observer: Observer | None = None) -> Client:
+        assert self.address and self.credentials
+        return Client(self.address, self.credentials, wait_s=self.wait_s, observer=observer)
+
+
+@contextmanager
+def open_engine(
+    place: Place, state_dir: Path | None = None, model_file: Path | None = None
+) -> Iterator[Engine]:
+    """A local engine keeps its checkpoints in `state_dir`, and may load `model_file`."""
+    with ExitStack() as stack:
+        if place.address:
+            client = stack.enter_context(place.client())
+            client.connect()
+            yield OnCluster(client)
+        elif place.workers == 0:
+            equipment = Equipment((model_file,) if model_file else (), place.device)
+            yield InProcess(
+                state_dir or stack.enter_context(scratch_folder()), equipment, bool(state_dir)
+            )
+        else:
+            options = [
+                "--device",
+                place.device,
+                *(["--models", str(model_file)] if model_file else []),
+            ]
+            options += [] if place.shared_memory else ["--no-shared-memory"]
+            cluster = stack.enter_context(
+                local_cluster(place.workers or DEFAULT_WORKERS, state_dir, options)
+            )
+            client = stack.enter_context(
+                Client(cluster.address, cluster.credentials, wait_s=_LOCAL_START_WITHIN_S)
+            )
+            yield OnLocalCluster(client, cluster)
+
+
+class OnCluster:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    def submit(self, submission: Submission, name: str | None, observer: Observer) -> str:
+        self.client.observer = observer
+        job = self.client.create_job(submission, name)
+        for note in job.notes:
+            observer.note(note)
+        return job.name
+
+    def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
+        name = self.submit(submission, name, observer)
+        observer.note(f"The job's name is {name}. It carries on if this command stops.")
+        self.client.wait(name)
+        return self.client.fetch(name, submission.model_file)
+
+
+class OnLocalCluster(OnCluster):
+    def __init__(self, client: Client, cluster: LocalCluster) -> None:
+        super().__init__(client)
+        self._cluster = cluster
+
+    def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
+        client = self.client
+        client.while_waiting = self._cluster.revive
+        while len(list(client.workers())) < self._cluster.workers:
+            self._cluster.revive()
+            time.sleep(0.01)
+        name = self.submit(submission, name, observer)
+        for update in client.follow(name):
+            # Nobody will come to mend a local cluster, so what it would wait for is an error.
+            if update.job.storage_error and update.job.step == update.job.steps:
+                raise StorageError(update.job.storage_error)
+            if update.job.reason.startswith("No worker can"):
+                raise JobFailedError(update.job.reason)
+            self._cluster.revive()
+        return client.fetch(name, submission.model_file)
+
+
+class InProcess:
+    def __init__(self, state_dir: Path, equipment: Equipment, checkpoints: bool) -> None:
+        self._state_dir = state_dir
+        self._equipment = equipment
+        self._checkpoints = checkpoints
+
+    def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
+        folder, train, test = (
+            JobFolder(self._state_dir, name or ""),
+            submission.train,
+            submission.test,
+        )
+        with np.errstate(all="ignore"), threadpool_limits(1):
+            plan = make_plan(submission.spec, train, test, submission.attachments.__getitem__)
+            for note in plan.notes:
+                observer.note(note)
+            model = make_model(plan.signature, plan.spec.seed, self._equipment)
+            training = Training(
+                plan, gather_materials(plan, train, submission.attachments.__getitem__)
+            )
+            folder.write_plan(plan)
+            if snapshot := folder.read_checkpoint():
+                training.restore(snapshot)
+            ledger = training.ledger
+            if ledger.model_version not in ("", model.version):
+                raise InputError("--resume: the model file has changed since the run began")
+            ledger.model_version = model.version
+            if (
+                environment := describe_environment(self._equipment.device) | model.libraries
+            ) not in ledger.environments:
+                ledger.environments.append(environment)
+            rows = WholeData(train.rows, test.rows if test else None)
+            calculator = Calculator(plan, model, plan.order(training.sequence), rows)
+            with threadpool_limits(plan.spec.threads):
+                self._train(training, calculator, folder, observer)
+            folder.write_results(training)
+        return Result.read(folder.path, submission.model_file)
+
+    def _train(
+        self, training: Training, calculator: Calculator, folder: JobFolder, observer: Observer
+    ) -> None:
+        plan, told, loss = training.plan, 0, 0.0
+        next_report, next_checkpoint = 0.0, time.monotonic() + checkpoint_pause_s(0)
+        writing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as writer:
+            for latest in algorithm.run(training, calculator):
+                loss += (latest - loss) * (0.02 if loss else 1)
+                if (now := time.monotonic()) < next_report and training.phase is not Phase.DONE:
+                    continue
+                next_report = now + _PROGRESS_EVERY_S
+                counts = training.step, plan.steps, plan.geometry.steps_per_epoch, plan.rows
+                observer.progress(Progress(*counts, loss, training.ledger.train_seconds))
+                for metrics in training.history[told:]:
+                    observer.evaluated(metrics)
+                told = len(training.history)
+                if (
+                    self._checkpoints
+                    and now >= next_checkpoint
+                    and (writing is None or writing.done())
+                ):
+                    if writing:
+                        writing.result()
+                    writing = writer.submit(folder.write_checkpoint, training.snapshot())
+                    next_checkpoint = now + checkpoint_pause_s(time.monotonic() - now)

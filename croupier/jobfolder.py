@@ -1,0 +1,116 @@
+"""One job's files: its plan, its checkpoints and, at the end, its results.
+
+The master and `--workers 0` keep the same folder, so either can resume what the other began.
+"""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from croupier import modelfile
+from croupier.errors import StorageError
+from croupier.plan import Plan
+from croupier.tensorfile import (
+    Bundle,
+    NewerFormatError,
+    read_bundle,
+    replacing,
+    sync,
+    write_bundle,
+)
+from croupier.training import Training
+
+MODEL, STATE, REPORT = "model.safetensors", "state.safetensors", "report.json"
+_REPORT_FORMAT = 1
+_CHECKPOINTS_KEPT = 2
+_CHECKPOINT_EVERY_S = 2.0
+
+log = logging.getLogger(__name__)
+
+
+def checkpoint_pause_s(last_write_s: float) -> float:
+    """A very large model is written less often, so that writing takes a fifth of the time at most."""
+    return max(_CHECKPOINT_EVERY_S, 4 * last_write_s)
+
+
+class JobFolder:
+    def __init__(self, state_dir: Path, name: str) -> None:
+        # A hash, so that no name can point outside the state folder.
+        self.path = state_dir / "jobs" / hashlib.sha256(name.encode()).hexdigest()[:32]
+        self.plan_file = self.path / "plan.safetensors"
+
+    def write_plan(self, plan: Plan) -> None:
+        """Checkpoints already here are kept only if they belong to the very same plan."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        before = self.plan_file.read_bytes() if self.plan_file.exists() else b""
+        write_bundle(self.plan_file, "plan", plan.to_bundle())
+        sync(self.path.parent)
+        if before and before != self.plan_file.read_bytes():
+            self.drop_checkpoints()
+
+    def read_plan(self) -> Plan:
+        return Plan.from_bundle(read_bundle(self.plan_file, "plan"))
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted(self.path.glob("checkpoint-*.safetensors"), reverse=True)
+
+    def write_checkpoint(self, snapshot: Bundle) -> None:
+        path = self.path / f"checkpoint-{snapshot.facts['step']:016d}.safetensors"
+        write_bundle(path, "checkpoint", snapshot)
+        for old in self._checkpoints()[_CHECKPOINTS_KEPT:]:
+            old.unlink()
+
+    def read_checkpoint(self) -> Bundle | None:
+        """The newest sound one. Replay from any of them, or from none, gives the same bits."""
+        for path in self._checkpoints():
+            try:
+                return read_bundle(path, "checkpoint")
+            except NewerFormatError:
+                raise
+            except StorageError as error:
+                log.warning("%s. Going back to the checkpoint before", error)
+                path.unlink()
+        return None
+
+    def drop_checkpoints(self) -> None:
+        for path in self._checkpoints():
+            path.unlink()
+
+    def write_results(self, training: Training) -> dict[str, Any]:
+        """Returns the report, which is written last."""
+        model = modelfile.model_bundle(training)
+        write_bundle(self.path / MODEL, modelfile.KIND, model)
+        write_bundle(self.path / STATE, "state", training.final_state())
+        return self.write_report(training, modelfile.weights_sha256(model.tensors))
+
+    def write_report(self, training: Training, weights_sha256: str = "") -> dict[str, Any]:
+        plan, ledger = training.plan, training.ledger
+        job = {
+            "format": _REPORT_FORMAT,
+            "spec": asdict(plan.spec),
+            "dataset": plan.dataset,
+            "test_dataset": plan.test_dataset,
+            "rows": plan.rows,
+            "features": plan.signature.description.features,
+            "labels": plan.signature.labels,
+            "sparse_path": plan.sparse_path,
+            "steps": training.step,
+            "train_seconds": ledger.train_seconds,
+            "weights_sha256": weights_sha256,
+            "model_version": ledger.model_version,
+            "environments": ledger.environments,
+            # On a mix of CPUs or libraries, another run may differ in the last bits.
+            "mixed_environments": len(ledger.environments) > 1,
+            "notes": plan.notes,
+        }
+        report = {"job": job, "metrics": training.history}
+        with replacing(self.path / REPORT) as partial:
+            partial.write_text(json.dumps(report))
+        return report
+
+    def read_report(self) -> dict[str, Any]:
+        report: dict[str, Any] = json.loads((self.path / REPORT).read_bytes())
+        return report

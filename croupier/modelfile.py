@@ -1,0 +1,61 @@
+"""model.safetensors: the trained tensors, and a header that says how to use them."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from croupier.arrays import Array
+from croupier.models.signature import Signature
+from croupier.scaling import Scaling
+from croupier.tensorfile import Bundle
+from croupier.training import Training
+
+KIND = "model"
+
+
+def model_bundle(training: Training) -> Bundle:
+    """The model as it stands. It is a copy, which further steps leave alone."""
+    learner, signature = training.learner, training.plan.signature
+    tensors = learner.layout.unpack(learner.result(), training.steps_ever)
+    for name, tensor in tensors.items():
+        if np.may_share_memory(tensor, learner.weights):
+            tensors[name] = tensor.copy()
+    if signature.is_linear:
+        tensors = _for_raw_rows(signature, tensors["weight"], tensors["bias"])
+        signature = replace(signature, scaling=None, label_offset=0.0, label_scale=1.0)
+    # In the header, so that the tensors are exactly a network's `state_dict`.
+    scaling = signature.scaling
+    listed = scaling and {"offset": scaling.offset.tolist(), "factor": scaling.factor.tolist()}
+    facts = {
+        "signature": signature.to_dict(),
+        "scaling": listed,
+        "labels": signature.labels,
+        "commonest_class": training.plan.commonest_class,
+        "model_version": training.ledger.model_version,
+    }
+    return Bundle(tensors, facts)
+
+
+def _for_raw_rows(signature: Signature, weight: Array, bias: Array) -> dict[str, Array]:
+    """Folds the scaling in, so that weight · x + bias is right for anyone who takes the tensors."""
+    if signature.scaling:
+        weight = weight * signature.scaling.factor
+        bias = bias - (weight * signature.scaling.offset).sum(axis=1)
+    scale = signature.label_scale
+    return {"weight": weight * scale, "bias": bias * scale + signature.label_offset}
+
+
+def signature_of(model: Bundle) -> Signature:
+    listed = model.facts["scaling"]
+    scaling = listed and Scaling(np.array(listed["offset"]), np.array(listed["factor"]))
+    return Signature.from_dict(model.facts["signature"], scaling)
+
+
+def weights_sha256(tensors: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
+        digest.update(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

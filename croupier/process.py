@@ -1,0 +1,49 @@
+"""Set-up that the master and the worker share. It imports nothing heavy, since it must run first."""
+
+import ctypes
+import os
+import platform
+import resource
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_OPEN_FILES = 1 << 16
+
+
+def quieten_grpc() -> None:
+    """gRPC logs each failed handshake itself. Croupier reports them once, in its own words."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
+def tune_process() -> None:
+    """Call before importing NumPy or gRPC."""
+    quieten_grpc()
+    for variable in (
+        "OPENBLAS_NUM_THREADS",
+        "OMP_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+    ):
+        os.environ[variable] = "1"
+    if platform.libc_ver()[0] == "glibc":
+        # By default each tensor-sized buffer is mapped and unmapped, at a page fault per 4 kB.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    with suppress(ValueError):  # macOS may refuse what it advertises
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def when_closed(descriptor: int, action: Callable[[], object]) -> None:
+    """Runs `action` once a pipe's other end has closed, as it does however its process dies."""
+
+    def wait() -> None:
+        while os.read(descriptor, 1):
+            pass
+        action()
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,144 @@
+"""A finished job, and the folder that `--out` makes of it."""
+
+import csv
+import json
+import math
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from croupier import modelfile
+from croupier.arrays import Array
+from croupier.errors import InputError
+from croupier.jobfolder import MODEL, REPORT, STATE
+from croupier.metrics import Metrics
+from croupier.models.base import Equipment
+from croupier.plan import Plan
+from croupier.predictor import Predictor
+from croupier.tensorfile import Bundle, read_bundle, replacing, write_bundle
+
+_FIRST_COLUMNS = ("epoch", "step", "objective")
+_COUNTS = ("step", "bytes_moved", "test_unseen_labels", "rows")
+
+
+def plain_metrics(metrics: Metrics) -> dict[str, float | None]:
+    """For JSON and CSV: counts as whole numbers, and None for what is undefined."""
+    return {
+        name: None if not math.isfinite(value) else int(value) if name in _COUNTS else value
+        for name, value in metrics.items()
+    }
+
+
+def check_out_folder(out: Path, overwrite: bool) -> None:
+    if (out / MODEL).exists() and not overwrite:
+        raise InputError(f"{out} already holds a model. Choose another --out, or pass --overwrite")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: cannot make the folder {out}: {error.strerror}") from None
+    if not os.access(out, os.W_OK):
+        raise InputError(f"--out: cannot write to {out}")
+
+
+def clear_out_folder(out: Path) -> None:
+    """Removes the files that described a model which has been replaced."""
+    for name in ("metrics.csv", "order.csv", "job.json", STATE):
+        (out / name).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    job: dict[str, Any]  # as in job.json
+    metrics: list[Metrics]  # one for each evaluation
+    model_bundle: Bundle
+    state: Bundle
+    equipment: Equipment
+
+    @staticmethod
+    def read(folder: Path, model_file: Path | None = None) -> "Result":
+        """From a job's three files, as the master keeps them."""
+        report = json.loads((folder / REPORT).read_bytes())
+        model, state = (
+            read_bundle(folder / MODEL, modelfile.KIND),
+            read_bundle(folder / STATE, "state"),
+        )
+        equipment = Equipment((model_file,) if model_file else ())
+        return Result(report["job"], report["metrics"], model, state, equipment)
+
+    @cached_property
+    def model(self) -> Predictor:
+        return Predictor(self.model_bundle, self.equipment)
+
+    @property
+    def weights_sha256(self) -> str:
+        return str(self.job["weights_sha256"])
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        last = plain_metrics(self.metrics[-1])
+        scores = {
+            name: each
+            for name, each in last.items()
+            if name.startswith(("objective", "train_", "test_"))
+        }
+        facts = (
+            "rows",
+            "features",
+            "steps",
+            "train_seconds",
+            "weights_sha256",
+            "mixed_environments",
+        )
+        spec = self.job["spec"]
+        outline = {"state": "succeeded", "model": spec["model"], "epochs": spec["epochs"]}
+        return outline | scores | {name: self.job[name] for name in facts}
+
+    def __repr__(self) -> str:
+        return f"Result({self.summary})"
+
+    def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """The model comes last, so a folder that has one is complete."""
+        out = Path(out)
+        check_out_folder(out, overwrite)
+        if overwrite and not self.job["spec"]["record_order"]:
+            (out / "order.csv").unlink(missing_ok=True)
+        with replacing(out / "metrics.csv") as partial:
+            self._write_metrics(partial)
+        if self.job["spec"]["record_order"]:
+            with replacing(out / "order.csv") as partial:
+                _write_order(
+                    partial, Plan.from_bundle(self.state), self.state.tensors.get("sequences")
+                )
+        with replacing(out / "job.json") as partial:
+            partial.write_text(json.dumps(self.job, indent=2) + "\n")
+        write_bundle(out / STATE, "state", self.state)
+        write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
+
+    def _write_metrics(self, path: Path) -> None:
+        columns = [*_FIRST_COLUMNS, *sorted(self.metrics[-1].keys() - set(_FIRST_COLUMNS))]
+        with path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            for metrics in self.metrics:
+                epoch = metrics["epoch"]
+                writer.writerow(
+                    plain_metrics(metrics) | {"epoch": int(epoch) if epoch % 1 == 0 else epoch}
+                )
+
+
+def _write_order(path: Path, plan: Plan, held: Array | None) -> None:
+    """Drawn by the same function that dealt the rows to the workers."""
+    order = plan.order(None if held is None else held.__getitem__)
+    with path.open("w") as file:
+        file.write("epoch,step,shard,row\n")
+        for epoch, step, shard in np.ndindex(
+            plan.epochs, plan.geometry.steps_per_epoch, plan.spec.shards
+        ):
+            file.writelines(
+                f"{epoch},{step},{shard},{row}\n" for row in order.rows(epoch, step, shard).tolist()
+            )

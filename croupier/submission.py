@@ -1,0 +1,124 @@
+"""Turns what a user asks for into what a master takes: data sets, attachments and a spec."""
+
+import difflib
+import hashlib
+import os
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from croupier.arrays import Array
+from croupier.data.dataset import Dataset
+from croupier.data.readers import read_training, sample_test
+from croupier.data.reading import Notify, ReadOptions, Source
+from croupier.defaults import run_length
+from croupier.errors import InputError
+from croupier.jobfolder import STATE
+from croupier.materials import read_state
+from croupier.orders.custom import OrderFunction, draw_sequences, load_order
+from croupier.plan import Plan
+from croupier.spec import JobSpec
+from croupier.userfiles import split_reference
+
+_SPEC_OPTIONS = {each.name for each in fields(JobSpec)} - {"sequences", "reference"}
+_READ_OPTIONS = {each.name for each in fields(ReadOptions)} - _SPEC_OPTIONS
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options, checked. Making one reads no data, so a wrong option is refused at once."""
+
+    spec: JobSpec
+    reading: ReadOptions
+    model_file: Path | None = None
+    order_function: OrderFunction | None = None
+    init_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Submission:
+    spec: JobSpec
+    train: Dataset
+    test: Dataset | None
+    attachments: dict[str, Path] = field(default_factory=dict)
+    model_file: Path | None = None
+
+
+def parse_options(options: dict[str, Any]) -> Request:
+    """Takes the options of `croupier train` that decide the model. None stands for the default."""
+    given = {
+        name: each.item() if isinstance(each, np.generic) else each
+        for name, each in options.items()
+    }
+    for name in given.keys() - _SPEC_OPTIONS - _READ_OPTIONS:
+        close = difflib.get_close_matches(name, _SPEC_OPTIONS | _READ_OPTIONS, 1)
+        raise InputError(
+            f"there is no option {name!r}" + (f". Is it {close[0]!r}?" if close else "")
+        )
+    given = {name: each for name, each in given.items() if each is not None}
+    reading = {name: given.pop(name) for name in _READ_OPTIONS & given.keys()}
+    for name in reading.keys() & {"ignore", "categorical", "numeric"}:
+        reading[name] = (
+            (reading[name],) if isinstance(reading[name], str | int) else tuple(reading[name])
+        )
+    model_file = order_function = init_file = None
+    if model := split_reference("--model", str(given.get("model", ""))):
+        model_file, given["model"] = model[0], f"torch:{model[0].stem}.{model[1]}"
+    if callable(given.get("order")):
+        order_function = given.pop("order")
+    elif order := split_reference("--order", str(given.get("order", ""))):
+        order_function = load_order(*order)
+        del given["order"]
+    if "init" in given:
+        init_file = Path(os.fspath(given.pop("init"))) / STATE
+        if not init_file.is_file():
+            raise InputError(
+                f"--init takes the --out folder of a finished job, but there is no {init_file}"
+            )
+    spec = JobSpec(**given)
+    options_for_reading = ReadOptions(**reading, seed=spec.seed, scale=spec.scale)
+    return Request(spec, options_for_reading, model_file, order_function, init_file)
+
+
+def read_submission(
+    request: Request, data: Source, test: Source | None, folder: Path, notify: Notify
+) -> Submission:
+    """Reads the data into `folder`, which must outlive the result."""
+    if test is None and request.reading.holdout is None:
+        test = sample_test(data)
+    like = None
+    if request.init_file:
+        like = Plan.from_bundle(read_state(request.init_file)).signature.description
+    read = read_training(data, test, request.reading, folder, notify, like)
+    return submission_on(request, read.train, read.test, folder)
+
+
+def submission_on(
+    request: Request, train: Dataset, test: Dataset | None, folder: Path
+) -> Submission:
+    """For data that has been read already."""
+    spec, attachments = request.spec, {}
+    if request.init_file:
+        spec = replace(spec, init=(identifier := file_id(request.init_file)))
+        attachments[identifier] = request.init_file
+    if request.order_function:
+        _, epochs = run_length(spec, len(train))
+        sequences = draw_sequences(request.order_function, len(train), epochs, spec.seed)
+        identifier, attachments[identifier] = write_attachment(folder, "sequences", sequences)
+        spec = replace(spec, order="uploaded", sequences=identifier)
+    return Submission(spec, train, test, attachments, request.model_file)
+
+
+def write_attachment(folder: Path, name: str, tensor: Array) -> tuple[str, Path]:
+    """Gives its id and its file."""
+    save_file({name: tensor}, folder / name)
+    identifier = file_id(folder / name)
+    return identifier, (folder / name).replace(folder / identifier)
+
+
+def file_id(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,308 @@
+from croupier.v1 import data_pb2 as _data_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PageRequest(_message.Message):
+    __slots__ = ("page_size", "page_token")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class UploadDatasetRequest(_message.Message):
+    __slots__ = ("header", "rows", "block")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    header: DatasetHeader
+    rows: _containers.RepeatedCompositeFieldContainer[_data_pb2.Row]
+    block: _data_pb2.RowBlock
+    def __init__(self, header: _Optional[_Union[DatasetHeader, _Mapping]] = ..., rows: _Optional[_Iterable[_Union[_data_pb2.Row, _Mapping]]] = ..., block: _Optional[_Union[_data_pb2.RowBlock, _Mapping]] = ...) -> None: ...
+
+class DatasetHeader(_message.Message):
+    __slots__ = ("row_shape", "label_names", "sparse", "scaled", "encoding_json", "expected_bytes")
+    ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    LABEL_NAMES_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
+    SCALED_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_JSON_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    row_shape: _containers.RepeatedScalarFieldContainer[int]
+    label_names: _containers.RepeatedScalarFieldContainer[str]
+    sparse: bool
+    scaled: bool
+    encoding_json: str
+    expected_bytes: int
+    def __init__(self, row_shape: _Optional[_Iterable[int]] = ..., label_names: _Optional[_Iterable[str]] = ..., sparse: _Optional[bool] = ..., scaled: _Optional[bool] = ..., encoding_json: _Optional[str] = ..., expected_bytes: _Optional[int] = ...) -> None: ...
+
+class DatasetId(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class Dataset(_message.Message):
+    __slots__ = ("id", "rows", "features", "bytes", "last_used")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    LAST_USED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    rows: int
+    features: int
+    bytes: int
+    last_used: float
+    def __init__(self, id: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., bytes: _Optional[int] = ..., last_used: _Optional[float] = ...) -> None: ...
+
+class DatasetPage(_message.Message):
+    __slots__ = ("datasets", "next_page_token")
+    DATASETS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    datasets: _containers.RepeatedCompositeFieldContainer[Dataset]
+    next_page_token: str
+    def __init__(self, datasets: _Optional[_Iterable[_Union[Dataset, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class Attachment(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class JobSpec(_message.Message):
+    __slots__ = ("model", "task", "intercept", "l2", "scale", "order", "shards", "batch_size", "epochs", "seed", "optimizer", "momentum", "clip", "lr", "schedule", "average", "eval_every", "threads", "record_order", "init", "sequences", "reference")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    INTERCEPT_FIELD_NUMBER: _ClassVar[int]
+    L2_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
+    MOMENTUM_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    LR_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    AVERAGE_FIELD_NUMBER: _ClassVar[int]
+    EVAL_EVERY_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    RECORD_ORDER_FIELD_NUMBER: _ClassVar[int]
+    INIT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCES_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    task: str
+    intercept: bool
+    l2: float
+    scale: str
+    order: str
+    shards: int
+    batch_size: int
+    epochs: int
+    seed: int
+    optimizer: str
+    momentum: float
+    clip: float
+    lr: float
+    schedule: str
+    average: bool
+    eval_every: int
+    threads: int
+    record_order: bool
+    init: str
+    sequences: str
+    reference: str
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[str] = ..., intercept: _Optional[bool] = ..., l2: _Optional[float] = ..., scale: _Optional[str] = ..., order: _Optional[str] = ..., shards: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., optimizer: _Optional[str] = ..., momentum: _Optional[float] = ..., clip: _Optional[float] = ..., lr: _Optional[float] = ..., schedule: _Optional[str] = ..., average: _Optional[bool] = ..., eval_every: _Optional[int] = ..., threads: _Optional[int] = ..., record_order: _Optional[bool] = ..., init: _Optional[str] = ..., sequences: _Optional[str] = ..., reference: _Optional[str] = ...) -> None: ...
+
+class CreateJobRequest(_message.Message):
+    __slots__ = ("dataset", "test_dataset", "spec", "name")
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    TEST_DATASET_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    test_dataset: str
+    spec: JobSpec
+    name: str
+    def __init__(self, dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+
+class JobName(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[Job.State]
+        WAITING: _ClassVar[Job.State]
+        RUNNING: _ClassVar[Job.State]
+        SUCCEEDED: _ClassVar[Job.State]
+        FAILED: _ClassVar[Job.State]
+        CANCELLED: _ClassVar[Job.State]
+    STATE_UNSPECIFIED: Job.State
+    WAITING: Job.State
+    RUNNING: Job.State
+    SUCCEEDED: Job.State
+    FAILED: Job.State
+    CANCELLED: Job.State
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_ERROR_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    TEST_DATASET_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_SHA256_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: Job.State
+    reason: str
+    storage_error: str
+    spec: JobSpec
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    dataset: str
+    test_dataset: str
+    rows: int
+    features: int
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    step: int
+    steps: int
+    steps_per_epoch: int
+    loss: float
+    metrics: Metrics
+    train_seconds: float
+    created: float
+    weights_sha256: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ...) -> None: ...
+
+class Metrics(_message.Message):
+    __slots__ = ("values",)
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.ScalarMap[str, float]
+    def __init__(self, values: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class JobPage(_message.Message):
+    __slots__ = ("jobs", "next_page_token")
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    next_page_token: str
+    def __init__(self, jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class WatchJobRequest(_message.Message):
+    __slots__ = ("name", "after_step")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AFTER_STEP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    after_step: int
+    def __init__(self, name: _Optional[str] = ..., after_step: _Optional[int] = ...) -> None: ...
+
+class JobUpdate(_message.Message):
+    __slots__ = ("job", "metrics")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    metrics: _containers.RepeatedCompositeFieldContainer[Metrics]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Metrics, _Mapping]]] = ...) -> None: ...
+
+class FetchFileRequest(_message.Message):
+    __slots__ = ("name", "file")
+    class File(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        MODEL: _ClassVar[FetchFileRequest.File]
+        STATE: _ClassVar[FetchFileRequest.File]
+        REPORT: _ClassVar[FetchFileRequest.File]
+    MODEL: FetchFileRequest.File
+    STATE: FetchFileRequest.File
+    REPORT: FetchFileRequest.File
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    file: FetchFileRequest.File
+    def __init__(self, name: _Optional[str] = ..., file: _Optional[_Union[FetchFileRequest.File, str]] = ...) -> None: ...
+
+class WeightsPiece(_message.Message):
+    __slots__ = ("name", "shape", "values", "step")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    step: int
+    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Worker(_message.Message):
+    __slots__ = ("id", "name", "environment", "shared_memory", "holdings", "tasks")
+    class Holding(_message.Message):
+        __slots__ = ("job", "shards", "reason")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        SHARDS_FIELD_NUMBER: _ClassVar[int]
+        REASON_FIELD_NUMBER: _ClassVar[int]
+        job: str
+        shards: _containers.RepeatedScalarFieldContainer[int]
+        reason: str
+        def __init__(self, job: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ...) -> None: ...
+    class EnvironmentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    HOLDINGS_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    name: str
+    environment: _containers.ScalarMap[str, str]
+    shared_memory: bool
+    holdings: _containers.RepeatedCompositeFieldContainer[Worker.Holding]
+    tasks: int
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., shared_memory: _Optional[bool] = ..., holdings: _Optional[_Iterable[_Union[Worker.Holding, _Mapping]]] = ..., tasks: _Optional[int] = ...) -> None: ...
+
+class WorkerPage(_message.Message):
+    __slots__ = ("workers", "next_page_token")
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    workers: _containers.RepeatedCompositeFieldContainer[Worker]
+    next_page_token: str
+    def __init__(self, workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...

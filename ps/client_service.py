@@ -1,0 +1,220 @@
+"""The clients' API. protos/croupier/v1/master.proto is its reference."""
+
+import asyncio
+import re
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from croupier import jobfolder, modelfile
+from croupier.data.dataset import Dataset
+from croupier.errors import InputError, StateError
+from croupier.rpc.messages import chunks, spec_from
+from croupier.tensorfile import Bundle, read_bundle, write_bundle
+from croupier.training import Phase
+from croupier.v1 import master_pb2 as api
+from croupier.v1.data_pb2 import Chunk
+from croupier.v1.master_pb2_grpc import MasterServicer
+from ps.guard import with_status
+from ps.machine.spread import members
+from ps.machine.state import Worker
+from ps.master import Master
+from ps.uploads import receive_attachment, receive_dataset
+
+_REPORT_EVERY_S = 0.2
+_METRICS_AT_ONCE, _WEIGHTS_AT_ONCE = 2000, 200_000
+_PAGE_SIZE, _LARGEST_PAGE, _REASON_IN_LISTS = 100, 500, 1000
+_UNFINISHED = (api.Job.WAITING, api.Job.RUNNING)
+_FILES = {
+    api.FetchFileRequest.MODEL: jobfolder.MODEL,
+    api.FetchFileRequest.STATE: jobfolder.STATE,
+    api.FetchFileRequest.REPORT: jobfolder.REPORT,
+}
+
+
+def _page(request: api.PageRequest, token_pattern: str) -> tuple[int, str]:
+    if request.page_token and not re.fullmatch(token_pattern, request.page_token):
+        raise InputError("page_token must be the next_page_token of the page before")
+    return min(request.page_size or _PAGE_SIZE, _LARGEST_PAGE), request.page_token
+
+
+def _dataset_message(data: Dataset) -> api.Dataset:
+    return api.Dataset(
+        id=data.id,
+        rows=len(data),
+        features=data.description.features,
+        bytes=data.rows.nbytes,
+        last_used=data.folder.stat().st_mtime,
+    )
+
+
+def worker_message(master: Master, worker: Worker) -> api.Worker:
+    holdings = []
+    for job in master.driver.coordinator.jobs.values():
+        seat = job.seats.get(worker.id)
+        if seat is None:
+            reason = job.refusals.get(worker.id, "loading")[:_REASON_IN_LISTS]
+        else:
+            reason = "" if seat.shards else "spare" if seat.aside_until is None else "set aside"
+        shards = members(seat.shards) if seat else []
+        holdings.append(api.Worker.Holding(job=job.name, shards=shards, reason=reason))
+    return api.Worker(
+        id=worker.id,
+        name=worker.name,
+        environment=worker.environment,
+        shared_memory=worker.shared_memory,
+        holdings=holdings,
+        tasks=worker.answers,
+    )
+
+
+async def file_chunks(path: Path) -> AsyncIterator[Chunk]:
+    with path.open("rb") as file:
+        pieces = chunks(file)
+        while chunk := await asyncio.to_thread(next, pieces, None):
+            yield chunk
+
+
+class ClientService(MasterServicer):
+    def __init__(self, master: Master) -> None:
+        self._master = master
+
+    @with_status
+    async def UploadDataset(self, _: Any, context: Any) -> api.Dataset:
+        shelf, limit = self._master.shelf, self._master.settings.max_dataset_bytes
+        return _dataset_message(shelf.dataset(await receive_dataset(context, shelf, limit)))
+
+    @with_status
+    async def GetDataset(self, request: api.DatasetId, _: Any) -> api.Dataset:
+        return _dataset_message(self._master.shelf.dataset(request.id))
+
+    @with_status
+    async def ListDatasets(self, request: api.PageRequest, _: Any) -> api.DatasetPage:
+        size, after = _page(request, "[0-9a-f]{64}")
+        folders = [each for each in self._master.shelf.dataset_folders() if each.name > after]
+        listed = await asyncio.to_thread(
+            lambda: [_dataset_message(Dataset(each)) for each in folders[:size]]
+        )
+        token = listed[-1].id if len(folders) > size else ""
+        return api.DatasetPage(datasets=listed, next_page_token=token)
+
+    @with_status
+    async def DeleteDataset(self, request: api.DatasetId, _: Any) -> api.Empty:
+        await self._master.delete_dataset(request.id)
+        return api.Empty()
+
+    @with_status
+    async def UploadAttachment(self, _: Any, context: Any) -> api.Attachment:
+        shelf, limit = self._master.shelf, self._master.settings.max_dataset_bytes
+        return api.Attachment(id=await receive_attachment(context, shelf, limit))
+
+    @with_status
+    async def CreateJob(self, request: api.CreateJobRequest, _: Any) -> api.Job:
+        if not request.dataset:
+            raise InputError("`dataset` is needed: the id that UploadDataset gave")
+        spec = spec_from(request.spec)
+        return await self._master.create(request.name, request.dataset, request.test_dataset, spec)
+
+    @with_status
+    async def GetJob(self, request: api.JobName, _: Any) -> api.Job:
+        return self._master.status(request.name)
+
+    @with_status
+    async def ListJobs(self, request: api.PageRequest, _: Any) -> api.JobPage:
+        size, before = _page(request, "[0-9]{1,18}")
+        found = self._master.records.page(int(before or 10**18), size + 1)
+        page = api.JobPage(next_page_token=str(found[size - 1][0]) if len(found) > size else "")
+        for _, record in found[:size]:
+            runner = self._master.runners.get(record.name)
+            job = runner.status() if runner else record
+            del job.labels[:], job.notes[:]
+            job.reason = job.reason[:_REASON_IN_LISTS]
+            page.jobs.append(job)
+        return page
+
+    @with_status
+    async def WatchJob(self, request: api.WatchJobRequest, _: Any) -> AsyncIterator[api.JobUpdate]:
+        """Each watcher reads the job at its own pace, so nothing queues up for a slow one."""
+        name, after_step = request.name, request.after_step
+        while True:
+            status, runner = self._master.status(name), self._master.runners.get(name)
+            history = await self._master.history(name)
+            sent = bisect_right(history, after_step, key=itemgetter("step"))
+            fresh = history[sent : sent + _METRICS_AT_ONCE]
+            more = sent + len(fresh) < len(history)
+            yield api.JobUpdate(job=status, metrics=[api.Metrics(values=each) for each in fresh])
+            after_step = int(fresh[-1]["step"]) if fresh else after_step
+            if not more and status.state not in _UNFINISHED:
+                return
+            if not more and runner:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(runner.finished.wait(), _REPORT_EVERY_S)
+
+    @with_status
+    async def CancelJob(self, request: api.JobName, _: Any) -> api.Job:
+        return await self._master.cancel(request.name)
+
+    @with_status
+    async def DeleteJob(self, request: api.JobName, _: Any) -> api.Empty:
+        await self._master.delete(request.name)
+        return api.Empty()
+
+    def _running_model(self, name: str) -> tuple[Bundle, int] | None:
+        runner = self._master.runners.get(name)
+        if not runner or not runner.job or runner.finished.is_set():
+            return None
+        training = runner.job.training
+        return (
+            None
+            if training.phase is Phase.INITIALISE
+            else (modelfile.model_bundle(training), training.step)
+        )
+
+    def _result_file(self, name: str, file: str) -> Path:
+        state = self._master.status(name).state
+        if state != api.Job.SUCCEEDED:
+            raise StateError(
+                f"the job {name!r} has no {file}: its state is {api.Job.State.Name(state).lower()}"
+            )
+        return self._master.folder(name).path / file
+
+    @with_status
+    async def FetchFile(self, request: api.FetchFileRequest, _: Any) -> AsyncIterator[Chunk]:
+        if (file := _FILES.get(request.file)) is None:
+            raise InputError("`file` must be MODEL, STATE or REPORT")
+        running = self._running_model(request.name) if file == jobfolder.MODEL else None
+        if running is None:
+            async for chunk in file_chunks(self._result_file(request.name, file)):
+                yield chunk
+            return
+        with self._master.shelf.workspace() as folder:
+            await asyncio.to_thread(write_bundle, folder / file, modelfile.KIND, running[0])
+            del running
+            async for chunk in file_chunks(folder / file):
+                yield chunk
+
+    @with_status
+    async def PullWeights(self, request: api.JobName, _: Any) -> AsyncIterator[api.WeightsPiece]:
+        if running := self._running_model(request.name):
+            model, step = running
+        else:
+            path = self._result_file(request.name, jobfolder.MODEL)
+            step = self._master.status(request.name).step
+            model = await asyncio.to_thread(read_bundle, path, modelfile.KIND)
+        for name, tensor in sorted(model.tensors.items()):
+            flat = tensor.reshape(-1)
+            for start in range(0, len(flat), _WEIGHTS_AT_ONCE):
+                values = flat[start : start + _WEIGHTS_AT_ONCE].astype(float).tolist()
+                yield api.WeightsPiece(name=name, shape=tensor.shape, values=values, step=step)
+
+    @with_status
+    async def ListWorkers(self, request: api.PageRequest, _: Any) -> api.WorkerPage:
+        size, after = _page(request, "[0-9]{1,18}")
+        workers = self._master.driver.coordinator.workers.values()
+        found = [worker for worker in workers if worker.id > int(after or 0)]
+        listed = [worker_message(self._master, worker) for worker in found[:size]]
+        token = str(listed[-1].id) if len(found) > size else ""
+        return api.WorkerPage(workers=listed, next_page_token=token)

@@ -1,0 +1,154 @@
+"""Runs the coordinator in real time: gives it the clock, and carries out its effects."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from croupier.errors import CroupierError
+from croupier.rpc.frames import Payload, frames
+from croupier.training import Conclusion
+from croupier.v1.worker_pb2 import FromWorker, Hello
+from ps.machine.coordinator import TICK_S, Coordinator
+from ps.machine.effects import Conclude, Expel, Finished, Notice, Send
+from ps.machine.state import Job
+
+log = logging.getLogger(__name__)
+
+
+class Outbox:
+    """One worker's unsent messages. A worker that stops reading holds up only its own."""
+
+    def __init__(self, write: Callable[[bytes], Any]) -> None:
+        self._write = write
+        self._queue: deque[Iterator[bytes]] = deque()
+        self._wake: asyncio.Future[None] | None = None
+        self.expelled = ""
+
+    def put(self, message: Iterator[bytes]) -> None:
+        self._queue.append(message)
+        if self._wake and not self._wake.done():
+            self._wake.set_result(None)
+
+    async def drain_forever(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            while self._queue:
+                for frame in self._queue.popleft():
+                    await self._write(frame)
+            self._wake = loop.create_future()
+            await self._wake
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.coordinator = Coordinator()
+        # Each is called with every notice, the coordinator's and the master's own.
+        self.listeners: list[Callable[[Notice], None]] = []
+        self._outboxes: dict[int, Outbox] = {}
+        self._endings: dict[Job, asyncio.Future[str]] = {}
+        self._worker_ids = count(1)
+        self._ticker: asyncio.TimerHandle | None = None
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def announce(self, notice: Notice) -> None:
+        level = logging.WARNING if notice.event in ("error", "crash", "failed") else logging.INFO
+        log.log(
+            level,
+            "%s",
+            notice.text,
+            extra={"event": notice.event, "job": notice.job, "worker": notice.worker},
+        )
+        for listener in self.listeners:
+            listener(notice)
+
+    def start(self, job: Job) -> asyncio.Future[str]:
+        """The future gives the job's failure, which is empty for success."""
+        ending = self._endings[job] = asyncio.get_running_loop().create_future()
+        self.coordinator.add_job(job, monotonic())
+        self._ticker = self._ticker or asyncio.get_running_loop().call_later(TICK_S, self._tick)
+        self._flush()
+        return ending
+
+    def stop(self, job: Job) -> None:
+        self._endings.pop(job, None)
+        self.coordinator.remove_job(job, monotonic())
+        self._flush()
+
+    def joined(self, hello: Hello, outbox: Outbox) -> int:
+        worker_id = next(self._worker_ids)
+        self._outboxes[worker_id] = outbox
+        self.coordinator.joined(worker_id, hello, monotonic())
+        self._flush()
+        return worker_id
+
+    def left(self, worker_id: int) -> None:
+        del self._outboxes[worker_id]
+        self.coordinator.left(worker_id, monotonic())
+        self._flush()
+
+    def received(self, worker_id: int, message: FromWorker, payload: Payload) -> None:
+        now, job = monotonic(), self.coordinator.jobs.get(message.job)
+        steps = job.times.steps if job else 0
+        try:
+            self.coordinator.received(worker_id, message, payload, now)
+        except Exception as error:
+            if job is None:
+                raise
+            self._fail(job, error)
+        if job and job.times.steps != steps:
+            job.times.updating += monotonic() - now
+        self._flush()
+
+    def _tick(self) -> None:
+        self._ticker = None
+        if self.coordinator.jobs:
+            self._ticker = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+            self.coordinator.tick(monotonic())
+            self._flush()
+
+    def _flush(self) -> None:
+        effects, self.coordinator.effects = self.coordinator.effects, []
+        for effect in effects:
+            if isinstance(effect, Send):
+                self._outboxes[effect.worker].put(frames(effect.message, effect.payload))
+            elif isinstance(effect, Conclude):
+                chore = asyncio.create_task(self._conclude(effect))
+                self._chores.add(chore)
+                chore.add_done_callback(self._chores.discard)
+            elif isinstance(effect, Finished):
+                self._endings.pop(effect.job).set_result(effect.failure)
+            elif isinstance(effect, Expel):
+                self._outboxes[effect.worker].expelled = effect.reason
+            else:
+                self.announce(effect)
+
+    async def _conclude(self, work: Conclude) -> None:
+        training = work.job.training
+
+        def conclude() -> tuple[Conclusion, float]:
+            conclusion = training.conclude(work.tallies, work.weights)
+            began = monotonic()
+            return training.reorder(conclusion), monotonic() - began
+
+        try:
+            conclusion, reordering_s = await asyncio.to_thread(conclude)
+            training.ledger.train_seconds += reordering_s
+            self.coordinator.concluded(work.job, conclusion, monotonic())
+        except Exception as error:
+            self._fail(work.job, error)
+        self._flush()
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        self.coordinator.finish(job, describe_failure(job.name, error), monotonic())
+
+
+def describe_failure(name: str, error: Exception) -> str:
+    """One job's trouble, such as memory that runs out, must not stop the others."""
+    if isinstance(error, CroupierError):
+        return str(error)
+    log.error("Job %s met an internal error", name, exc_info=error)
+    return f"the master met an internal error ({type(error).__name__}): see its log"

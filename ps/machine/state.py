@@ -1,0 +1,143 @@
+"""What the coordinator remembers. None of it outlives the master: only `Job.training` is saved."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from croupier.arrays import Array
+from croupier.step.tree import Tree, TreeSum
+from croupier.training import Training
+from croupier.v1.worker_pb2 import Segment, ToWorker
+
+
+class PushBuffer(Protocol):
+    """Shared memory for one worker's sums in one job. It is never handed to another."""
+
+    weights: Segment
+    pushes: Segment
+
+    def slots(self, first_shards: Sequence[int]) -> list[Array] | None:
+        """None if the memory cannot be reserved."""
+
+
+class Sharing(Protocol):
+    def push_buffer(self, shards: int, length: int) -> PushBuffer | None:
+        """None unless the job's weights are in shared memory."""
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    id: int
+    name: str
+    environment: dict[str, str]
+    seats: list["Seat"] = field(default_factory=list)
+    task: "Task | None" = None
+    answers: int = 0
+    shared_memory: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Seat:
+    """A worker that has loaded a job."""
+
+    worker: Worker
+    job: "Job"
+    environment: dict[str, str]
+    holds_all_rows: bool
+    shards: int = 0
+    # Others' overdue shards, for the round in progress.
+    borrowed: int = 0
+    # The coordinates that it has named, by step and nodes.
+    forecasts: dict[tuple[int, tuple[int, ...]], Array] = field(default_factory=dict)
+    may_share: bool = False
+    buffer: PushBuffer | None = None
+    attached: bool = False
+    contributed: bool = False
+    # Its gradient tasks since the last review of speeds.
+    busy_s: float = 0.0
+    timed_tasks: int = 0
+    suspected: bool = False
+    # While set aside, it gets shards only if no one else can take them.
+    aside_until: float | None = None
+    times_aside: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Round:
+    kind: ToWorker.Kind
+    missing: int
+    sum: TreeSum[Any]
+    weights: Array | None = None  # those to evaluate
+    began: float | None = None  # when its first task went out
+    first_answer: float | None = None
+    lendings: int = 0
+    losses: int = 0  # workers that left while computing for it
+    paused_until: float = 0.0
+    # After a failure, shards go out one at a time, so that the blame lands on one.
+    singly: bool = False
+    strikes: Counter[int] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    seat: Seat
+    round: Round
+    kind: ToWorker.Kind
+    ticket: int
+    step: int
+    shards: int
+    nodes: tuple[int, ...]
+    sent_at: float
+    coordinates: Array | None = None
+    slots: list[Array] | None = None
+
+
+@dataclass(slots=True)
+class StepTimes:
+    """Where the time of `steps` steps went, in seconds."""
+
+    steps: int = 0
+    # Until the first answer: computing, and all else, which is transfer and the update before.
+    computing: float = 0.0
+    not_computing: float = 0.0
+    # From the first answer to the last.
+    waiting: float = 0.0
+    # Added by whoever runs the coordinator, which has no clock.
+    updating: float = 0.0
+
+
+@dataclass(eq=False)
+class Job:
+    handle: int
+    name: str
+    training: Training
+    tree: Tree
+    opening_message: ToWorker
+    sharing: Sharing | None = None
+    round: Round | None = None  # None while an evaluation is being concluded
+    seats: dict[int, Seat] = field(default_factory=dict)
+    holders: list[Seat] = field(default_factory=list)
+    loading: set[int] = field(default_factory=set)
+    refusals: dict[int, str] = field(default_factory=dict)
+    crashes_loading: int = 0
+    # Its first shards are dealt when all workers have loaded it, or at this time.
+    start_by: float | None = None
+    # The workers' time that it has had, and when it last had any.
+    served_s: float = 0.0
+    active_at: float = 0.0
+    # How long a round's first answer has lately taken, by kind of round.
+    usual_s: dict[int, float] = field(default_factory=dict)
+    reviewed_at: float = 0.0
+    loss: float = 0.0
+    times: StepTimes = field(default_factory=StepTimes)
+
+    def why_waiting(self) -> str:
+        """Empty if it is not."""
+        if self.holders:
+            return ""
+        if self.loading:
+            return "Workers are loading the data and the model."
+        if self.refusals:
+            return f"No worker can take this job: {next(iter(self.refusals.values()))}"
+        return "No worker is connected. Start one with croupier-worker."

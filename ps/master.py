@@ -1,0 +1,215 @@
+"""The master's jobs: creating, finding and removing them, and the data that they need."""
+
+import asyncio
+import json
+import logging
+import secrets
+import shutil
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from croupier import limits
+from croupier.errors import ConflictError, InputError, NotFoundError, StateError
+from croupier.jobfolder import REPORT, JobFolder
+from croupier.materials import make_plan
+from croupier.metrics import Metrics
+from croupier.plan import Plan
+from croupier.rpc.messages import spec_message
+from croupier.spec import JobSpec
+from ps.driver import Driver
+from ps.machine.effects import Notice
+from ps.records import Records
+from ps.runner import Runner, Status
+from ps.settings import Settings
+from ps.shelf import Shelf
+
+# Each running job takes memory on the master and on every worker. The rest queue.
+RUNNING_JOBS = 32
+_CANCEL_WITHIN_S, _SAVE_WITHIN_S = 30.0, 8.0
+
+log = logging.getLogger(__name__)
+
+
+class Master:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.driver = Driver()
+        self.shelf = Shelf(settings.state_dir)
+        self.records = Records(settings.state_dir / "jobs.sqlite")
+        self.runners: dict[str, Runner] = {}  # the unfinished jobs
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._turns = asyncio.Semaphore(RUNNING_JOBS)
+        self._creating: dict[str, asyncio.Task[Status]] = {}
+        self._reserved: Counter[str] = Counter()  # what the jobs being created need
+
+    def start(self) -> None:
+        self.driver.announce(Notice("started", "The master started"))
+        for record in self.records.unfinished():
+            self._launch(record)
+
+    async def stop(self) -> None:
+        for runner in self.runners.values():
+            runner.interrupt(cancel=False)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_SAVE_WITHIN_S)
+
+    def folder(self, name: str) -> JobFolder:
+        return JobFolder(self.settings.state_dir, name)
+
+    def _launch(self, record: Status) -> None:
+        runner = Runner(record, self.folder(record.name), self.driver, self.records)
+        self.runners[record.name] = runner
+
+        async def run() -> None:
+            await runner.run(self._turns, self.shelf, self.settings.shared_memory)
+            # An interrupted job stays listed as it is until the process ends.
+            if runner.finished.is_set() and self.runners.get(record.name) is runner:
+                del self.runners[record.name]
+
+        task = asyncio.create_task(run())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def create(self, name: str, dataset: str, test_dataset: str, spec: JobSpec) -> Status:
+        limits.check("characters in the job's name", len(name), limits.NAME_CHARACTERS)
+        if not name.isprintable():
+            raise InputError(f"the job's name must be printable text, not {name!r}")
+        name = name or f"job-{secrets.token_hex(6)}"
+        # Only what differs from the defaults, so that a release may add options.
+        chosen = {
+            key: value for key, value in asdict(spec).items() if value != getattr(JobSpec, key)
+        }
+        request = {"dataset": dataset, "test_dataset": test_dataset} | chosen
+        while name in self._creating:
+            await asyncio.wait([self._creating[name]])
+        if found := self.records.find(name):
+            first = json.loads(found[1])
+            if differing := sorted(
+                key for key in first | request if first.get(key) != request.get(key)
+            ):
+                raise ConflictError(
+                    f"the job {name!r} exists, with another {' and '.join(differing)}. Repeat its "
+                    "data and options, choose another name, or delete it"
+                )
+            return self.status(name)
+        unfinished = len(self.runners) + len(self._creating) + 1
+        limits.check("unfinished jobs", unfinished, limits.UNFINISHED_JOBS)
+        task = asyncio.create_task(
+            self._create(name, dataset, test_dataset, spec, json.dumps(request))
+        )
+        self._creating[name] = task
+        # A caller that gives up must not leave a job half made.
+        return await asyncio.shield(task)
+
+    async def _create(
+        self, name: str, dataset: str, test_dataset: str, spec: JobSpec, request: str
+    ) -> Status:
+        needs = Counter([dataset, test_dataset, spec.init, spec.sequences, spec.reference])
+        self._reserved += needs
+
+        def plan_and_store() -> Plan:
+            train = self.shelf.dataset(dataset)
+            test = self.shelf.dataset(test_dataset) if test_dataset else None
+            plan = make_plan(spec, train, test, self.shelf.attachment)
+            self.folder(name).write_plan(plan)
+            return plan
+
+        try:
+            record = _first_record(name, await asyncio.to_thread(plan_and_store))
+            self.records.add(record, request)
+        finally:
+            self._reserved -= needs
+            del self._creating[name]
+        self.driver.announce(Notice("created", f"Job {name} created. {record.notes[-1]}", job=name))
+        self._launch(record)
+        return self.status(name)
+
+    def status(self, name: str) -> Status:
+        if runner := self.runners.get(name):
+            return runner.status()
+        if found := self.records.find(name):
+            return found[0]
+        raise NotFoundError(f"there is no job named {name[: limits.NAME_CHARACTERS]!r}")
+
+    async def history(self, name: str) -> list[Metrics]:
+        if runner := self.runners.get(name):
+            return runner.history
+        folder = self.folder(name)
+        if not (folder.path / REPORT).exists():
+            return []
+        history: list[Metrics] = (await asyncio.to_thread(folder.read_report))["metrics"]
+        return history
+
+    async def cancel(self, name: str) -> Status:
+        if runner := self.runners.get(name):
+            runner.interrupt(cancel=True)
+            await asyncio.wait(
+                [asyncio.create_task(runner.finished.wait())], timeout=_CANCEL_WITHIN_S
+            )
+        status = self.status(name)
+        if status.state in (Status.SUCCEEDED, Status.FAILED):
+            raise StateError(
+                f"the job {name!r} has already {Status.State.Name(status.state).lower()}"
+            )
+        return status
+
+    async def delete(self, name: str) -> None:
+        if self.status(name).state in (Status.WAITING, Status.RUNNING):
+            raise StateError(f"the job {name!r} is unfinished. Cancel it first")
+        self.records.delete(name)
+        self.runners.pop(name, None)
+        await self._remove(self.folder(name).path)
+
+    def _needed(self) -> set[str]:
+        needed = set(self._reserved)
+        for job in (
+            runner.record for runner in self.runners.values() if not runner.finished.is_set()
+        ):
+            needed |= {
+                job.dataset,
+                job.test_dataset,
+                job.spec.init,
+                job.spec.sequences,
+                job.spec.reference,
+            }
+        return needed
+
+    async def delete_dataset(self, identifier: str) -> None:
+        folder = self.shelf.dataset(identifier).folder
+        if identifier in self._needed():
+            raise StateError(f"an unfinished job needs the data set {identifier}")
+        await self._remove(folder)
+
+    async def _remove(self, *paths: Path) -> None:
+        for folder in [self.shelf.discard(path) for path in paths if path.exists()]:
+            await asyncio.to_thread(shutil.rmtree, folder)
+
+    async def prune_forever(self) -> None:
+        age_s = self.settings.keep_data_hours * 3600
+        while True:
+            try:
+                if stale := self.shelf.stale(self._needed(), age_s):
+                    await self._remove(*stale)
+                    log.info("Pruned %d uploads that no job needs", len(stale))
+            except OSError as error:
+                log.error("Cannot prune: %s", error)
+            await asyncio.sleep(min(age_s / 4, 600))
+
+
+def _first_record(name: str, plan: Plan) -> Status:
+    return Status(
+        name=name,
+        state=Status.WAITING,
+        spec=spec_message(plan.spec),
+        notes=plan.notes,
+        dataset=plan.dataset,
+        test_dataset=plan.test_dataset,
+        rows=plan.rows,
+        features=plan.signature.description.features,
+        labels=map(str, plan.signature.labels),
+        steps=plan.steps,
+        steps_per_epoch=plan.geometry.steps_per_epoch,
+        created=time.time(),
+    )

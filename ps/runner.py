@@ -1,0 +1,181 @@
+"""One unfinished job's life on the master: load, train with checkpoints, and store the result."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+from croupier.data.dataset import Dataset
+from croupier.errors import StorageError
+from croupier.jobfolder import JobFolder, checkpoint_pause_s
+from croupier.materials import gather_materials
+from croupier.metrics import Metrics
+from croupier.step.tree import tree_of
+from croupier.training import Phase, Training
+from croupier.v1 import master_pb2
+from croupier.v1.worker_pb2 import ToWorker
+from ps.driver import Driver, describe_failure
+from ps.machine.effects import Notice
+from ps.machine.state import Job
+from ps.records import Records
+from ps.sharing import SharedWeights
+from ps.shelf import Shelf
+
+Status = master_pb2.Job
+_RETRY_WRITE_S = 2.0
+
+
+class Runner:
+    def __init__(self, record: Status, folder: JobFolder, driver: Driver, records: Records) -> None:
+        self.record = record
+        self.folder = folder
+        self.job: Job | None = None
+        self.datasets: list[Dataset] = []  # training data, and test data if any
+        self.finished = asyncio.Event()
+        self._driver = driver
+        self._records = records
+        self._hold_up = "Waiting for one of the running jobs to finish."
+        self._storage_error = ""
+        self._saved_step = 0
+        self._interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._cancelled = False
+
+    @property
+    def history(self) -> list[Metrics]:
+        return self.job.training.history if self.job else []
+
+    def status(self) -> Status:
+        status = Status()
+        status.CopyFrom(self.record)
+        if job := self.job:
+            status.step, status.loss = job.training.step, job.loss
+            status.train_seconds = job.training.ledger.train_seconds
+            if self.history:
+                status.metrics.values.update(self.history[-1])
+        if not self.finished.is_set():
+            status.reason = self._hold_up or (job.why_waiting() if job else "")
+            status.state = Status.WAITING if status.reason else Status.RUNNING
+            status.storage_error = self._storage_error
+        return status
+
+    def interrupt(self, *, cancel: bool) -> None:
+        """Without `cancel`, the job is checkpointed and left for the next master."""
+        self._cancelled |= cancel
+        if not self._interrupt.done():
+            self._interrupt.set_result(None)
+
+    async def run(self, turns: asyncio.Semaphore, shelf: Shelf, shared_memory: bool) -> None:
+        failure: str | None = None
+        turn = asyncio.ensure_future(turns.acquire())
+        try:
+            await self._unless_interrupted(turn)
+            if not self._interrupt.done():
+                self._hold_up = "The master is loading the job."
+                self.job = await asyncio.to_thread(self._load, shelf, shared_memory)
+                self._hold_up = ""
+                failure = await self._train(self.job)
+        except Exception as error:
+            failure = describe_failure(self.record.name, error)
+        finally:
+            if not turn.cancel():
+                turns.release()
+        if failure is None and not self._cancelled:
+            return
+        # A full disk must not cost a finished model, so the result waits for space.
+        while not await self._try_writing(lambda: self._store_outcome(failure)):
+            if self._interrupt.done() and not self._cancelled:
+                return
+            self._hold_up = "Waiting for disk space, to store the result."
+            await asyncio.sleep(_RETRY_WRITE_S)
+
+    async def _unless_interrupted(
+        self, future: asyncio.Future[Any], timeout_s: float | None = None
+    ) -> None:
+        await asyncio.wait(
+            [future, self._interrupt], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
+        )
+
+    def _load(self, shelf: Shelf, shared_memory: bool) -> Job:
+        plan = self.folder.read_plan()
+        self.datasets = [shelf.dataset(each) for each in (plan.dataset, plan.test_dataset) if each]
+        materials = gather_materials(plan, self.datasets[0], shelf.attachment)
+        sharing = SharedWeights(shared_memory and not plan.sparse_path)
+        training = Training(plan, materials, sharing.place)
+        if snapshot := self.folder.read_checkpoint():
+            training.restore(snapshot)
+            self._saved_step = training.step
+        handle, sizes = secrets.randbits(64), [data.rows.nbytes for data in self.datasets]
+        opening = ToWorker(
+            kind=ToWorker.OPEN, job=handle, train_bytes=sizes[0], test_bytes=sum(sizes[1:])
+        )
+        return Job(handle, self.record.name, training, tree_of(plan.spec.shards), opening, sharing)
+
+    async def _train(self, job: Job) -> str | None:
+        """Gives the job's failure, "" for success, or None if it was interrupted."""
+        if step := job.training.step:
+            self._announce("resumed", f"goes on from its checkpoint at step {step:,}")
+        ending, write_s = self._driver.start(job), 0.0
+        try:
+            while True:
+                await self._unless_interrupted(ending, checkpoint_pause_s(write_s))
+                if ending.done():
+                    return ending.result()
+                if self._interrupt.done():
+                    break
+                began = monotonic()
+                await self._try_writing(lambda: self._checkpoint(job.training))
+                write_s = monotonic() - began
+        finally:
+            self._driver.stop(job)
+        if not self._cancelled:
+            await self._try_writing(lambda: self._checkpoint(job.training))
+        return None
+
+    async def _checkpoint(self, training: Training) -> None:
+        if training.phase is not Phase.INITIALISE and training.step != self._saved_step:
+            snapshot = training.snapshot()
+            await asyncio.to_thread(self.folder.write_checkpoint, snapshot)
+            self._saved_step = snapshot.facts["step"]
+
+    async def _try_writing(self, write: Callable[[], Awaitable[None]]) -> bool:
+        try:
+            await write()
+        except (StorageError, OSError) as error:
+            if not self._storage_error:
+                self._announce("error", f"cannot be saved: {error}")
+            self._storage_error = str(error)
+            return False
+        self._storage_error = ""
+        return True
+
+    async def _store_outcome(self, failure: str | None) -> None:
+        outcome = self.status()
+        outcome.storage_error, outcome.reason = "", failure or ""
+        if self._cancelled:
+            outcome.state, outcome.reason = Status.CANCELLED, ""
+        else:
+            outcome.state = Status.FAILED if failure else Status.SUCCEEDED
+        if self.job and outcome.state == Status.SUCCEEDED:
+            report = await asyncio.to_thread(self.folder.write_results, self.job.training)
+            outcome.weights_sha256 = report["job"]["weights_sha256"]
+        elif self.job:
+            # Stopping a job must work on a full disk too, so its metrics are kept only if they fit.
+            training = self.job.training
+            await self._try_writing(lambda: asyncio.to_thread(self._keep_metrics, training))
+        self._records.finish(outcome)
+        self.record = outcome
+        self.finished.set()
+        state = Status.State.Name(outcome.state).lower()
+        self._announce(
+            state, f"{state} at step {outcome.step:,}" + (f": {failure}" if failure else "")
+        )
+        if outcome.state != Status.FAILED:  # a failed job's last finite weights may be of use
+            await asyncio.to_thread(self.folder.drop_checkpoints)
+
+    def _keep_metrics(self, training: Training) -> None:
+        self.folder.write_report(training)
+
+    def _announce(self, event: str, text: str) -> None:
+        name = self.record.name
+        self._driver.announce(Notice(event, f"Job {name} {text}", job=name))

@@ -1,0 +1,80 @@
+"""Starts the master's services, and stops them on a signal."""
+
+import asyncio
+import fcntl
+import logging
+import signal
+from contextlib import AsyncExitStack
+from typing import Any
+
+import grpc
+import numpy as np
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from croupier.errors import InputError
+from croupier.rpc.channels import SERVER_OPTIONS
+from croupier.v1 import master_pb2
+from croupier.v1.master_pb2_grpc import add_MasterServicer_to_server
+from ps.client_service import ClientService
+from ps.guard import Guard
+from ps.identity import Identity, establish_identity
+from ps.master import Master
+from ps.settings import Settings
+from ps.worker_service import add_worker_service
+
+_SERVICE = master_pb2.DESCRIPTOR.services_by_name["Master"].full_name
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings) -> None:
+    np.seterr(all="ignore")  # what is not finite fails its job, with a message of ours
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async with AsyncExitStack() as stack:
+        try:
+            lock = stack.enter_context((settings.state_dir / "lock").open("a"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another master is using {settings.state_dir}") from None
+        identity, master = establish_identity(settings), Master(settings)
+        server = grpc.aio.server(interceptors=[Guard(identity.token)], options=SERVER_OPTIONS)
+        add_MasterServicer_to_server(ClientService(master), server)
+        add_worker_service(master, server)
+        checks = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        reflection.enable_server_reflection(
+            [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        address = _bind(server, settings.listen, identity)
+        # The port opens last, so that a master which answers a health check has its jobs back.
+        master.start()
+        await server.start()
+        stack.push_async_callback(server.stop, 0)
+        stack.push_async_callback(master.stop)
+        stack.push_async_callback(checks.enter_graceful_shutdown)
+        stack.callback(asyncio.create_task(master.prune_forever()).cancel)
+        log.info("Listening on %s, %s TLS", address, "with" if settings.tls else "without")
+        await stopping.wait()
+        log.info("Stopping")
+
+
+def _bind(server: Any, address: str, identity: Identity) -> str:
+    """Returns the address, with the port that 0 stood for."""
+    if not address.startswith("unix:") and not address.rpartition(":")[2].isdecimal():
+        raise InputError(f"--listen takes HOST:PORT, not {address!r}")
+    try:
+        if identity.key_file and identity.certificate_file:
+            pair = identity.key_file.read_bytes(), identity.certificate_file.read_bytes()
+            port = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        else:
+            port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise InputError(
+            f"cannot listen on {address}: it is in use, or not this machine's"
+        ) from None
+    return f"{address[:-2]}:{port}" if address.endswith(":0") else address

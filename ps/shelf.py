@@ -1,0 +1,79 @@
+"""Uploaded data sets and attachments, each under the hash of its content."""
+
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from croupier.data.dataset import Dataset
+from croupier.errors import NotFoundError
+from croupier.tensorfile import sync
+
+
+class Shelf:
+    def __init__(self, state_dir: Path) -> None:
+        self._datasets, self._attachments = state_dir / "datasets", state_dir / "attachments"
+        # Whatever is here is half written or half deleted, and belongs to nobody after a restart.
+        self._transit = state_dir / "transit"
+        shutil.rmtree(self._transit, ignore_errors=True)
+        for folder in (self._datasets, self._attachments, self._transit):
+            folder.mkdir(exist_ok=True)
+
+    @contextmanager
+    def workspace(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._transit) as folder:
+            yield Path(folder)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._transit).free
+
+    def keep_dataset(self, data: Dataset) -> None:
+        for path in (*data.folder.iterdir(), data.folder):
+            sync(path)
+        target = self._datasets / data.id
+        try:
+            data.folder.rename(target)
+        except OSError:
+            if not target.exists():  # or else another upload got there first
+                raise
+        sync(self._datasets)
+
+    def keep_attachment(self, path: Path, digest: str) -> None:
+        sync(path)
+        path.replace(self._attachments / digest)
+        sync(self._attachments)
+
+    def _find(self, folder: Path, what: str, identifier: str) -> Path:
+        if not (re.fullmatch("[0-9a-f]{64}", identifier) and (folder / identifier).exists()):
+            raise NotFoundError(f"the master holds no {what} {identifier[:80]!r}")
+        (folder / identifier).touch()
+        return folder / identifier
+
+    def dataset(self, identifier: str) -> Dataset:
+        """Counts as a use."""
+        return Dataset(self._find(self._datasets, "data set", identifier))
+
+    def attachment(self, identifier: str) -> Path:
+        return self._find(self._attachments, "attachment", identifier)
+
+    def dataset_folders(self) -> list[Path]:
+        return sorted(self._datasets.iterdir())
+
+    def discard(self, path: Path) -> Path:
+        """Takes it off the shelf at once. Returns a folder for the caller to remove at leisure."""
+        folder = Path(tempfile.mkdtemp(dir=self._transit))
+        path.rename(folder / path.name)
+        return folder
+
+    def stale(self, needed: Collection[str], age_s: float) -> list[Path]:
+        """What no job needs, and nothing has used for that long."""
+        found = []
+        for path in (*self._datasets.iterdir(), *self._attachments.iterdir()):
+            if path.name in needed:
+                path.touch()
+            elif time.time() - path.stat().st_mtime > age_s:
+                found.append(path)
+        return found

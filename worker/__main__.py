@@ -1,0 +1,75 @@
+"""`croupier-worker`: the worker's command line."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.logs import FORMATS, start_logging
+from croupier.process import tune_process
+from worker.settings import Settings
+from worker.supervisor import Death, Trail, supervise
+
+
+@click.command(context_settings={"auto_envvar_prefix": "CROUPIER", "show_default": True})
+@click.version_option(package_name="croupier")
+@click.option("--address", default="127.0.0.1:50051", metavar="HOST:PORT", help="The master's.")
+@click.option(
+    "--credentials",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The master's credentials folder. The worker waits for it to appear.",
+)
+@click.option(
+    "--name", envvar="CROUPIER_WORKER_NAME", help="For logs and lists.  [default: HOST-PID]"
+)
+@click.option("--no-shared-memory", is_flag=True, help="Send all tensors over gRPC.")
+@click.option(
+    "--cache-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where rows are cached.  [default: the temporary folder]",
+)
+@click.option(
+    "--cache-mib", type=click.FloatRange(0, 1e9), default=8192.0, help="The cache's bound."
+)
+@click.option(
+    "--models",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="A PyTorch model file that jobs may name, or a folder of them.",
+)
+@click.option("--device", default="cpu", help="For PyTorch models: cpu, cuda or cuda:N.")
+@click.option("--log-format", type=click.Choice(FORMATS), default="text")
+@click.option("--log-level", type=click.Choice(["info", "warning", "error"]), default="info")
+# For a local cluster: stop when standard input closes.
+@click.option("--tethered", is_flag=True, hidden=True, allow_from_autoenv=False)
+def main(
+    log_format: str, log_level: str, cache_dir: Path | None, tethered: bool, **options: Any
+) -> None:
+    """Run a worker: it computes whichever shards the master hands it."""
+    tune_process()
+    start_logging(log_format, log_level)
+    settings = Settings(
+        name=options.pop("name") or f"{socket.gethostname()}-{os.getpid()}",
+        shared_memory=not options.pop("no_shared_memory"),
+        cache_bytes=int(options.pop("cache_mib") * (1 << 20)),
+        model_files=options.pop("models"),
+        **options,
+    )
+
+    def work(cache: Path, trail: Trail, death: Death | None) -> int:
+        from worker.connection import work_forever  # gRPC must not start before the fork
+
+        return work_forever(settings, cache, trail, death)
+
+    try:
+        sys.exit(supervise(work, cache_dir, tethered))
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()

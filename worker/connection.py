@@ -1,0 +1,103 @@
+"""Dials the master, again and again: a worker may start before it, and outlives its restarts."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from time import monotonic
+
+import grpc
+import numpy as np
+import uvloop
+
+from croupier.environment import describe_environment
+from croupier.errors import AccessError, StateError
+from croupier.rpc.channels import WORKER_PROTOCOL, call_metadata, open_channel
+from croupier.rpc.credentials import read_credentials
+from croupier.rpc.status import error_of
+from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, ToWorker
+from croupier.v1.worker_pb2_grpc import WorkersStub
+from worker.cache import RowCache
+from worker.session import Session, Workshop
+from worker.settings import Settings
+from worker.supervisor import REFUSED, Death, Trail
+from worker.supply import SupplyError
+
+_WORK = "/croupier.v1.Workers/Work"
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _WELCOME_WITHIN_S = 0.02, 1.0, 10.0
+# A master that is merely starting too is not worth a warning.
+_QUIET_FOR_S = 2.0
+
+log = logging.getLogger(__name__)
+
+
+def work_forever(settings: Settings, cache: Path, trail: Trail, death: Death | None) -> int:
+    np.seterr(all="ignore")  # the master fails a job whose numbers are not finite
+    pools = ThreadPoolExecutor(1), ThreadPoolExecutor(2)
+    workshop = Workshop(settings, RowCache(cache, settings.cache_bytes), trail, *pools)
+    hello = Hello(
+        protocol=WORKER_PROTOCOL,
+        name=settings.name,
+        environment=describe_environment(settings.device),
+        crash=Crash(**asdict(death)) if death else None,
+    )
+    return uvloop.run(_Dialler(workshop, hello).run())
+
+
+class _Dialler:
+    def __init__(self, workshop: Workshop, hello: Hello) -> None:
+        self._workshop = workshop
+        self._hello = hello
+        self._connected = False
+
+    async def run(self) -> int:
+        address = self._workshop.settings.address
+        pause_s, complaint, since = _FIRST_PAUSE_S, "", monotonic()
+        while True:
+            self._connected, trouble = False, "the master ended the connection"
+            try:
+                await self._connect()
+            except grpc.RpcError as failure:
+                error = error_of(failure, address)
+                if isinstance(error, StateError):
+                    log.error("%s", error)
+                    return REFUSED
+                trouble = str(error)
+            except (AccessError, SupplyError) as error:
+                # Credentials are read anew each time, so a new token needs no restart.
+                trouble = str(error)
+            except TimeoutError:
+                trouble = f"no master answers at the address {address}"
+            except (asyncio.CancelledError, asyncio.InvalidStateError, grpc.aio.BaseError):
+                pass  # how grpc.aio reports a call that has ended under it
+            if self._connected:
+                log.warning("Lost the master at %s. Reconnecting", address)
+                pause_s, complaint, since = _FIRST_PAUSE_S, "", monotonic()
+            elif trouble != complaint and monotonic() - since > _QUIET_FOR_S:
+                log.warning("Waiting: %s", complaint := trouble)
+            await asyncio.sleep(pause_s)
+            pause_s = min(1.3 * pause_s, _LONGEST_PAUSE_S)
+
+    async def _connect(self) -> None:
+        settings = self._workshop.settings
+        credentials = read_credentials(settings.credentials)
+        metadata = call_metadata(credentials)
+        # Rows get a connection of their own, so that a step never queues behind them.
+        with open_channel(settings.address, credentials) as bulk:
+            async with open_channel(settings.address, credentials, grpc.aio) as channel:
+                call = channel.stream_stream(_WORK, response_deserializer=ToWorker.FromString)(
+                    metadata=metadata
+                )
+                async with asyncio.timeout(_WELCOME_WITHIN_S):
+                    greeting = FromWorker(kind=FromWorker.HELLO, hello=self._hello)
+                    with suppress(grpc.RpcError, asyncio.InvalidStateError):  # reading says why
+                        await call.write(greeting.SerializeToString())
+                    welcome = await call.read()
+                if welcome is grpc.aio.EOF:
+                    return
+                self._connected = True
+                self._hello.ClearField("crash")
+                log.info("Connected to %s as %s", settings.address, settings.name)
+                await Session(self._workshop, call, WorkersStub(bulk), metadata).run(welcome)

@@ -1,0 +1,134 @@
+"""How a worker comes by its rows. In order of preference:
+
+1. It caches the whole data set, and can then take any shard of any epoch at no cost.
+2. Under an order that keeps its shards, it caches just those.
+3. It fetches the rows of the next few steps while it computes the ones before.
+"""
+
+from collections.abc import Collection
+from concurrent.futures import Executor, Future
+
+import numpy as np
+
+from croupier.arrays import Array
+from croupier.data.dataset import Dataset
+from croupier.data.rows import Rows, concatenate
+from croupier.orders import Order
+from croupier.plan import Plan
+from croupier.step.calculator import test_rows_of
+from croupier.step.source import WholeData, take_ascending
+from croupier.v1.worker_pb2 import ToWorker
+from worker.cache import RowCache
+from worker.supply import Supply
+
+# Under `local`, a worker fetches only its own shards, unless everything is this small.
+_SMALL_BYTES = 64 << 20
+# Rows fetched at once for the coming steps, for all shards together.
+_WINDOW_BYTES = 16 << 20
+
+
+class CachedData(WholeData):
+    def __init__(self, train: Dataset, test: Dataset | None) -> None:
+        super().__init__(train.rows, test.rows if test else None)
+        self._held = train, test  # the cache keeps them for as long as this does
+
+
+def whole_data(plan: Plan, opening: ToWorker, cache: RowCache, supply: Supply) -> CachedData | None:
+    size = opening.train_bytes + opening.test_bytes
+    if size > cache.capacity or (plan.spec.order.startswith("local") and size > _SMALL_BYTES):
+        return None
+    width = plan.signature.description.features
+    train = cache.open(
+        plan.dataset, opening.train_bytes, width, lambda: supply.rows(False, None, width)
+    )
+    if train is None or not plan.test_dataset:
+        return CachedData(train, None) if train else None
+    test = cache.open(
+        plan.test_dataset, opening.test_bytes, width, lambda: supply.rows(True, None, width)
+    )
+    return CachedData(train, test) if test else None
+
+
+class DealtRows:
+    whole: Rows | None = None
+
+    def __init__(
+        self,
+        plan: Plan,
+        order: Order,
+        opening: ToWorker,
+        cache: RowCache,
+        supply: Supply,
+        fetcher: Executor,
+    ) -> None:
+        self._plan = plan
+        self._order = order
+        self._cache = cache
+        self._supply = supply
+        self._fetcher = fetcher
+        self._job = opening.job
+        self._width = plan.signature.description.features
+        self._row_bytes = (
+            opening.train_bytes / plan.rows,
+            opening.test_bytes / max(plan.test_rows, 1),
+        )
+        self._window_steps = max(
+            1, int(_WINDOW_BYTES / self._row_bytes[0] / plan.geometry.step_rows)
+        )
+        self._own: Collection[int] = ()
+        # By (test, shard): the ascending row numbers, and the rows if they fitted the cache.
+        self._kept: dict[tuple[bool, int], tuple[Array, Dataset | None]] = {}
+        # By shard, then by (epoch, first step): where each step's rows start, and the rows.
+        self._windows: dict[int, dict[tuple[int, int], tuple[Array, Future[Rows]]]] = {}
+
+    def own(self, shards: Collection[int]) -> None:
+        """These are now the worker's shards, so what it holds for others may go."""
+        self._own = shards
+        self._kept = {key: each for key, each in self._kept.items() if key[1] in shards and each[1]}
+        self._windows = {shard: each for shard, each in self._windows.items() if shard in shards}
+
+    def batch(self, epoch: int, step: int, shard: int, rows: Array) -> Rows:
+        if shard not in self._own:
+            return self._fetch(False, rows)
+        numbers, data = self._keep(False, shard)
+        if data:
+            return data.rows[numbers.searchsorted(rows)]
+        first = step - step % self._window_steps
+        held = self._windows.get(shard, {})
+        wanted = [(epoch, first), (epoch, first + self._window_steps)]
+        self._windows[shard] = held = {
+            key: held.get(key) or self._start_window(*key, shard)
+            for key in wanted
+            if key[1] < self._plan.geometry.steps_per_epoch
+        }
+        starts, arriving = held[epoch, first]
+        return arriving.result()[starts[step - first] : starts[step - first + 1]]
+
+    def block(self, test: bool, shard: int, rows: Array) -> Rows:
+        if shard in self._own:
+            numbers, data = self._keep(test, shard)
+            if data:
+                return take_ascending(data.rows, numbers.searchsorted(rows))
+        return self._fetch(test, rows)
+
+    def _keep(self, test: bool, shard: int) -> tuple[Array, Dataset | None]:
+        if not (test or self._order.keeps_shards):
+            return np.empty(0), None
+        if (test, shard) not in self._kept:
+            numbers = test_rows_of(self._plan, shard) if test else np.sort(self._order.home(shard))
+            key, size = f"{self._job} {test} {shard}", int(len(numbers) * self._row_bytes[test])
+            data = self._cache.open(
+                key, size, self._width, lambda: self._supply.rows(test, numbers, self._width)
+            )
+            self._kept[test, shard] = numbers, data
+        return self._kept[test, shard]
+
+    def _start_window(self, epoch: int, first: int, shard: int) -> tuple[Array, Future[Rows]]:
+        last = min(first + self._window_steps, self._plan.geometry.steps_per_epoch)
+        dealt = [self._order.rows(epoch, step, shard) for step in range(first, last)]
+        return np.cumsum([0, *map(len, dealt)]), self._fetcher.submit(
+            self._fetch, False, np.concatenate(dealt)
+        )
+
+    def _fetch(self, test: bool, numbers: Array) -> Rows:
+        return concatenate(list(self._supply.rows(test, numbers, self._width)))
