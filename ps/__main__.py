@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from croupier import limits
-from croupier.errors import CroupierError
+from croupier.errors import CroupierError, InputError
 from croupier.logs import FORMATS, start_logging
 from croupier.process import tune_process, when_closed
 from ps.settings import Settings
@@ -53,13 +53,16 @@ def main(log_format: str, log_level: str, scratch: Path | None, **options: Any) 
     """Run the master: it holds the weights, deals the data and averages the gradients."""
     tune_process()
     start_logging(log_format, log_level)
-    settings = Settings(
-        tls=not options.pop("no_tls"),
-        tls_names=options.pop("tls_name"),
-        shared_memory=not options.pop("no_shared_memory"),
-        max_dataset_bytes=int(options.pop("max_dataset_gib") * limits.GIB),
-        **options,
-    )
+    try:
+        settings = Settings(
+            tls=not options.pop("no_tls"),
+            tls_names=options.pop("tls_name"),
+            shared_memory=not options.pop("no_shared_memory"),
+            max_dataset_bytes=int(options.pop("max_dataset_gib") * limits.GIB),
+            **options,
+        )
+    except InputError as error:
+        raise click.UsageError(str(error)) from None
     # Until the server takes over, there is nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     orphaned = threading.Event()

@@ -1,31 +1,39 @@
 """The master's token and certificate, and the credentials folder that it makes of them."""
 
-import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from croupier.errors import InputError
-from croupier.rpc.credentials import NO_TLS, TOKEN, read_token
-from croupier.tensorfile import replacing
+from croupier.rpc.credentials import TOKEN, Credentials, new_token, read_token, write_credentials
 from ps.settings import Settings
 
 
 @dataclass(frozen=True)
 class Identity:
     token: str = field(repr=False)
-    # PEM files. None under --no-tls.
+    # PEM files, which may be one and the same. None under --no-tls.
     certificate_file: Path | None = None
     key_file: Path | None = None
 
 
 def establish_identity(settings: Settings) -> Identity:
-    if settings.tls:
-        raise InputError("TLS is not available yet: pass --no-tls")
     folder = settings.credentials_dir or settings.state_dir / "credentials"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / NO_TLS).touch()
-    if not (folder / TOKEN).exists():
-        with replacing(folder / TOKEN) as partial:
-            partial.touch(0o600)
-            partial.write_text(secrets.token_urlsafe(32))
-    return Identity(read_token(folder / TOKEN))
+    _keep_keys_out(folder, settings)
+    token_file = settings.token_file or folder / TOKEN
+    token = read_token(token_file) if settings.token_file or token_file.exists() else new_token()
+    if not settings.tls:
+        write_credentials(folder, Credentials(token))
+        return Identity(token)
+    from ps import tls  # slow to import, and a local cluster does without
+
+    served = (tls.operators_certificate if settings.tls_cert else tls.own_certificate)(settings)
+    write_credentials(folder, Credentials(token, served.authority, served.server_name))
+    return Identity(token, served.certificate_file, served.key_file)
+
+
+def _keep_keys_out(folder: Path, settings: Settings) -> None:
+    for private in (settings.state_dir / "tls", settings.tls_key):
+        if private and private.resolve().is_relative_to(folder.resolve()):
+            raise InputError(
+                f"the credentials folder {folder} is handed to others, so it must not hold {private}"
+            )

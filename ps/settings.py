@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from croupier.errors import InputError
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -19,3 +21,11 @@ class Settings:
     shared_memory: bool
     max_dataset_bytes: int
     keep_data_hours: float
+
+    def __post_init__(self) -> None:
+        if not self.tls and (self.tls_names or self.tls_cert or self.tls_key or self.tls_ca):
+            raise InputError("--no-tls goes with none of the --tls-* options")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise InputError("--tls-cert and --tls-key go together")
+        if self.tls_ca and not self.tls_cert:
+            raise InputError("--tls-ca needs --tls-cert and --tls-key")

@@ -86,7 +86,11 @@ class Cluster:
         command = [*prefix, sys.executable, "-P", "-m", module, *map(str, arguments)]
         with (self.folder / f"{name}.log").open("a") as log:
             process = subprocess.Popen(
-                command, stdout=log, stderr=log, start_new_session=True, env=os.environ | (env or {})
+                command,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                env=os.environ | (env or {}),
             )
         self._started.append(process)
         return process
@@ -95,7 +99,8 @@ class Cluster:
         return (self.folder / f"{name}.log").read_text()
 
     def start_master(self, *options, **how):
-        where = ["--listen", self.address, "--state-dir", self.state_dir, "--no-tls"]
+        """With TLS, unless `options` has --no-tls."""
+        where = ["--listen", self.address, "--state-dir", self.state_dir]
         self.master = self.spawn("master", "ps", *where, *options, **how)
         return self.master
 
