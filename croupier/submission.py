@@ -15,6 +15,7 @@ from croupier.data.dataset import Dataset
 from croupier.data.readers import read_training, sample_test
 from croupier.data.reading import Notify, ReadOptions, Source
 from croupier.defaults import run_length
+from croupier.defaults.labels import check_variety
 from croupier.errors import InputError
 from croupier.jobfolder import STATE
 from croupier.materials import read_state
@@ -93,6 +94,8 @@ def read_submission(
     if request.init_file:
         like = Plan.from_bundle(read_state(request.init_file)).signature.description
     read = read_training(data, test, request.reading, folder, notify, like)
+    if not request.init_file:
+        check_variety(read.train, f"{data}: " if isinstance(data, str | os.PathLike) else "")
     return submission_on(request, read.train, read.test, folder)
 
 

@@ -40,6 +40,15 @@ def take_census(labels: Array) -> LabelCensus:
     return LabelCensus(values, counts, mean, variance)
 
 
+def check_variety(data: Dataset, where: str = "") -> None:
+    labels, names = data.rows.labels, data.description.label_names
+    if labels.min() == labels.max():
+        label = names[int(labels[0])] if names else f"{labels[0]:g}"
+        raise InputError(
+            f"{where}every training row has the label {label}: one class, and nothing to learn"
+        )
+
+
 def _look_like_classes(census: LabelCensus) -> bool:
     values, counts = census.values, census.counts
     if len(values) <= 2:
@@ -67,11 +76,7 @@ def choose_model(
         task = implied
     elif task == "auto":
         task = "classification" if names or _look_like_classes(census) else "regression"
-    if distinct == 1:
-        label = names[int(census.values[0])] if names else f"{census.values[0]:g}"
-        raise InputError(
-            f"every training row has the label {label}: one class, and nothing to learn"
-        )
+    check_variety(data)
     counted = f"over {limits.CLASSES:,}" if distinct > limits.CLASSES else f"{distinct:,}"
     if task == "regression":
         if names:
