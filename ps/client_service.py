@@ -19,9 +19,8 @@ from croupier.v1 import master_pb2 as api
 from croupier.v1.data_pb2 import Chunk
 from croupier.v1.master_pb2_grpc import MasterServicer
 from ps.guard import with_status
-from ps.machine.spread import members
-from ps.machine.state import Worker
-from ps.master import Master
+from ps.machine.effects import Notice
+from ps.monitor import Monitor
 from ps.uploads import receive_attachment, receive_dataset
 
 _REPORT_EVERY_S = 0.2
@@ -51,26 +50,6 @@ def _dataset_message(data: Dataset) -> api.Dataset:
     )
 
 
-def worker_message(master: Master, worker: Worker) -> api.Worker:
-    holdings = []
-    for job in master.driver.coordinator.jobs.values():
-        seat = job.seats.get(worker.id)
-        if seat is None:
-            reason = job.refusals.get(worker.id, "loading")[:_REASON_IN_LISTS]
-        else:
-            reason = "" if seat.shards else "spare" if seat.aside_until is None else "set aside"
-        shards = members(seat.shards) if seat else []
-        holdings.append(api.Worker.Holding(job=job.name, shards=shards, reason=reason))
-    return api.Worker(
-        id=worker.id,
-        name=worker.name,
-        environment=worker.environment,
-        shared_memory=worker.shared_memory,
-        holdings=holdings,
-        tasks=worker.answers,
-    )
-
-
 async def file_chunks(path: Path) -> AsyncIterator[Chunk]:
     with path.open("rb") as file:
         pieces = chunks(file)
@@ -79,8 +58,9 @@ async def file_chunks(path: Path) -> AsyncIterator[Chunk]:
 
 
 class ClientService(MasterServicer):
-    def __init__(self, master: Master) -> None:
-        self._master = master
+    def __init__(self, monitor: Monitor) -> None:
+        self._master = monitor.master
+        self._monitor = monitor
 
     @with_status
     async def UploadDataset(self, _: Any, context: Any) -> api.Dataset:
@@ -120,7 +100,7 @@ class ClientService(MasterServicer):
 
     @with_status
     async def GetJob(self, request: api.JobName, _: Any) -> api.Job:
-        return self._master.status(request.name)
+        return self._monitor.job(request.name)
 
     @with_status
     async def ListJobs(self, request: api.PageRequest, _: Any) -> api.JobPage:
@@ -129,7 +109,7 @@ class ClientService(MasterServicer):
         page = api.JobPage(next_page_token=str(found[size - 1][0]) if len(found) > size else "")
         for _, record in found[:size]:
             runner = self._master.runners.get(record.name)
-            job = runner.status() if runner else record
+            job = self._monitor.paced(runner.status()) if runner else record
             del job.labels[:], job.notes[:]
             job.reason = job.reason[:_REASON_IN_LISTS]
             page.jobs.append(job)
@@ -139,13 +119,20 @@ class ClientService(MasterServicer):
     async def WatchJob(self, request: api.WatchJobRequest, _: Any) -> AsyncIterator[api.JobUpdate]:
         """Each watcher reads the job at its own pace, so nothing queues up for a slow one."""
         name, after_step = request.name, request.after_step
+        timeline, after_event = self._monitor.timeline, 0
         while True:
-            status, runner = self._master.status(name), self._master.runners.get(name)
+            status, runner = self._monitor.job(name), self._master.runners.get(name)
+            events, after_event = timeline.of_job(status, after_event), timeline.latest
             history = await self._master.history(name)
             sent = bisect_right(history, after_step, key=itemgetter("step"))
             fresh = history[sent : sent + _METRICS_AT_ONCE]
             more = sent + len(fresh) < len(history)
-            yield api.JobUpdate(job=status, metrics=[api.Metrics(values=each) for each in fresh])
+            yield api.JobUpdate(
+                job=status,
+                metrics=[api.Metrics(values=each) for each in fresh],
+                events=events[-_PAGE_SIZE:],
+                shares=self._monitor.shares(name),
+            )
             after_step = int(fresh[-1]["step"]) if fresh else after_step
             if not more and status.state not in _UNFINISHED:
                 return
@@ -160,6 +147,9 @@ class ClientService(MasterServicer):
     @with_status
     async def DeleteJob(self, request: api.JobName, _: Any) -> api.Empty:
         await self._master.delete(request.name)
+        self._master.driver.announce(
+            Notice("deleted", f"Job {request.name} deleted", job=request.name)
+        )
         return api.Empty()
 
     def _running_model(self, name: str) -> tuple[Bundle, int] | None:
@@ -215,6 +205,13 @@ class ClientService(MasterServicer):
         size, after = _page(request, "[0-9]{1,18}")
         workers = self._master.driver.coordinator.workers.values()
         found = [worker for worker in workers if worker.id > int(after or 0)]
-        listed = [worker_message(self._master, worker) for worker in found[:size]]
+        listed = [self._monitor.worker(worker) for worker in found[:size]]
         token = str(listed[-1].id) if len(found) > size else ""
         return api.WorkerPage(workers=listed, next_page_token=token)
+
+    @with_status
+    async def ListEvents(self, request: api.ListEventsRequest, _: Any) -> api.EventList:
+        timeline, limit = self._monitor.timeline, min(request.limit or _PAGE_SIZE, _LARGEST_PAGE)
+        if request.job:
+            return api.EventList(events=timeline.of_job(self._master.status(request.job))[-limit:])
+        return api.EventList(events=timeline.since()[-limit:])

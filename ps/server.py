@@ -20,6 +20,7 @@ from ps.client_service import ClientService
 from ps.guard import Guard
 from ps.identity import Identity, establish_identity
 from ps.master import Master
+from ps.monitor import Monitor
 from ps.settings import Settings
 from ps.worker_service import add_worker_service
 
@@ -41,8 +42,9 @@ async def serve(settings: Settings) -> None:
         except BlockingIOError:
             raise InputError(f"another master is using {settings.state_dir}") from None
         identity, master = establish_identity(settings), Master(settings)
+        monitor = Monitor(master)
         server = grpc.aio.server(interceptors=[Guard(identity.token)], options=SERVER_OPTIONS)
-        add_MasterServicer_to_server(ClientService(master), server)
+        add_MasterServicer_to_server(ClientService(monitor), server)
         add_worker_service(master, server)
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -51,6 +53,8 @@ async def serve(settings: Settings) -> None:
             [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         address = _bind(server, settings.listen, identity)
+        if settings.http:
+            from ps.web import serve_page  # slow to import, so before any job runs
         # The port opens last, so that a master which answers a health check has its jobs back.
         master.start()
         await server.start()
@@ -58,7 +62,10 @@ async def serve(settings: Settings) -> None:
         stack.push_async_callback(master.stop)
         stack.push_async_callback(checks.enter_graceful_shutdown)
         stack.callback(asyncio.create_task(master.prune_forever()).cancel)
+        stack.callback(asyncio.create_task(monitor.read_forever()).cancel)
         log.info("Listening on %s, %s TLS", address, "with" if settings.tls else "without")
+        if settings.http:
+            await stack.enter_async_context(serve_page(settings.http, identity, monitor))
         await stopping.wait()
         log.info("Stopping")
 

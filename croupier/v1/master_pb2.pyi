@@ -147,7 +147,7 @@ class JobName(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256")
+    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256", "pace")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -181,6 +181,7 @@ class Job(_message.Message):
     TRAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_SHA256_FIELD_NUMBER: _ClassVar[int]
+    PACE_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: Job.State
     reason: str
@@ -200,7 +201,34 @@ class Job(_message.Message):
     train_seconds: float
     created: float
     weights_sha256: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ...) -> None: ...
+    pace: Pace
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ...) -> None: ...
+
+class Pace(_message.Message):
+    __slots__ = ("steps_per_second", "seconds_left", "step_time", "diagnosis", "stalled")
+    STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    STEP_TIME_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSIS_FIELD_NUMBER: _ClassVar[int]
+    STALLED_FIELD_NUMBER: _ClassVar[int]
+    steps_per_second: float
+    seconds_left: float
+    step_time: StepTime
+    diagnosis: str
+    stalled: bool
+    def __init__(self, steps_per_second: _Optional[float] = ..., seconds_left: _Optional[float] = ..., step_time: _Optional[_Union[StepTime, _Mapping]] = ..., diagnosis: _Optional[str] = ..., stalled: _Optional[bool] = ...) -> None: ...
+
+class StepTime(_message.Message):
+    __slots__ = ("computing", "transfer", "waiting", "updating")
+    COMPUTING_FIELD_NUMBER: _ClassVar[int]
+    TRANSFER_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    UPDATING_FIELD_NUMBER: _ClassVar[int]
+    computing: float
+    transfer: float
+    waiting: float
+    updating: float
+    def __init__(self, computing: _Optional[float] = ..., transfer: _Optional[float] = ..., waiting: _Optional[float] = ..., updating: _Optional[float] = ...) -> None: ...
 
 class Metrics(_message.Message):
     __slots__ = ("values",)
@@ -232,12 +260,28 @@ class WatchJobRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., after_step: _Optional[int] = ...) -> None: ...
 
 class JobUpdate(_message.Message):
-    __slots__ = ("job", "metrics")
+    __slots__ = ("job", "metrics", "events", "shares")
     JOB_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
     job: Job
     metrics: _containers.RepeatedCompositeFieldContainer[Metrics]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Metrics, _Mapping]]] = ...) -> None: ...
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    shares: _containers.RepeatedCompositeFieldContainer[Share]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Metrics, _Mapping]]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ("worker", "shards", "reason", "answer_seconds")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    shards: _containers.RepeatedScalarFieldContainer[int]
+    reason: str
+    answer_seconds: float
+    def __init__(self, worker: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ...) -> None: ...
 
 class FetchFileRequest(_message.Message):
     __slots__ = ("name", "file")
@@ -270,14 +314,16 @@ class WeightsPiece(_message.Message):
 class Worker(_message.Message):
     __slots__ = ("id", "name", "environment", "shared_memory", "holdings", "tasks")
     class Holding(_message.Message):
-        __slots__ = ("job", "shards", "reason")
+        __slots__ = ("job", "shards", "reason", "answer_seconds")
         JOB_FIELD_NUMBER: _ClassVar[int]
         SHARDS_FIELD_NUMBER: _ClassVar[int]
         REASON_FIELD_NUMBER: _ClassVar[int]
+        ANSWER_SECONDS_FIELD_NUMBER: _ClassVar[int]
         job: str
         shards: _containers.RepeatedScalarFieldContainer[int]
         reason: str
-        def __init__(self, job: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ...) -> None: ...
+        answer_seconds: float
+        def __init__(self, job: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ...) -> None: ...
     class EnvironmentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -306,3 +352,35 @@ class WorkerPage(_message.Message):
     workers: _containers.RepeatedCompositeFieldContainer[Worker]
     next_page_token: str
     def __init__(self, workers: _Optional[_Iterable[_Union[Worker, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class ListEventsRequest(_message.Message):
+    __slots__ = ("job", "limit")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    limit: int
+    def __init__(self, job: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("number", "time", "kind", "text", "job", "worker", "step_time")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    STEP_TIME_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    time: float
+    kind: str
+    text: str
+    job: str
+    worker: str
+    step_time: StepTime
+    def __init__(self, number: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., text: _Optional[str] = ..., job: _Optional[str] = ..., worker: _Optional[str] = ..., step_time: _Optional[_Union[StepTime, _Mapping]] = ...) -> None: ...
+
+class EventList(_message.Message):
+    __slots__ = ("events",)
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...

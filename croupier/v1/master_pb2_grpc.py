@@ -105,6 +105,11 @@ class MasterStub:
                 request_serializer=croupier_dot_v1_dot_master__pb2.PageRequest.SerializeToString,
                 response_deserializer=croupier_dot_v1_dot_master__pb2.WorkerPage.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/croupier.v1.Master/ListEvents',
+                request_serializer=croupier_dot_v1_dot_master__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=croupier_dot_v1_dot_master__pb2.EventList.FromString,
+                _registered_method=True)
 
 
 class MasterServicer:
@@ -174,7 +179,7 @@ class MasterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WatchJob(self, request, context):
-        """Reports up to ten times a second, and ends after the report of a finished job. A failed job is
+        """Reports five times a second, and ends after the report of a finished job. A failed job is
         reported, not raised. A client that reads slowly gets fewer reports, but every evaluation.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -215,6 +220,14 @@ class MasterServicer:
 
     def ListWorkers(self, request, context):
         """The connected workers, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvents(self, request, context):
+        """The newest part of the timeline: joins, losses, restarts, and the starts and ends of jobs. The
+        master keeps its last 2,000 events, across restarts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -292,6 +305,11 @@ def add_MasterServicer_to_server(servicer, server):
                     servicer.ListWorkers,
                     request_deserializer=croupier_dot_v1_dot_master__pb2.PageRequest.FromString,
                     response_serializer=croupier_dot_v1_dot_master__pb2.WorkerPage.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=croupier_dot_v1_dot_master__pb2.ListEventsRequest.FromString,
+                    response_serializer=croupier_dot_v1_dot_master__pb2.EventList.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -672,6 +690,33 @@ class Master:
             '/croupier.v1.Master/ListWorkers',
             croupier_dot_v1_dot_master__pb2.PageRequest.SerializeToString,
             croupier_dot_v1_dot_master__pb2.WorkerPage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/croupier.v1.Master/ListEvents',
+            croupier_dot_v1_dot_master__pb2.ListEventsRequest.SerializeToString,
+            croupier_dot_v1_dot_master__pb2.EventList.FromString,
             options,
             channel_credentials,
             insecure,

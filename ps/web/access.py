@@ -1,0 +1,56 @@
+"""Who may look: a caller with the token, or a browser that has signed in with it.
+
+The cookie is an expiry time signed with the token. It opens only this page, outlives a restart of
+the master, and is void once the token changes.
+"""
+
+import hmac
+import time
+
+from aiohttp import web
+
+SIGNED_IN_FOR_S = 7 * 24 * 3600
+
+
+def _same(offered: str, expected: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), expected.encode())
+
+
+class Access:
+    def __init__(self, token: str, secure: bool) -> None:
+        self._token = token
+        self._secure = secure
+        # Cookies ignore ports, so two masters on one host need a name each.
+        self.cookie_name = f"{'__Host-' if secure else ''}croupier-{self._sign('name')[:8]}"
+
+    def _sign(self, text: str) -> str:
+        message = f"croupier web page: {text}".encode(errors="replace")
+        return hmac.new(self._token.encode(), message, "sha256").hexdigest()
+
+    def is_token(self, offered: str) -> bool:
+        return _same(offered.strip(), self._token)
+
+    def cookie(self, now: float) -> str:
+        expiry = str(int(now) + SIGNED_IN_FOR_S)
+        return f"{expiry}.{self._sign(expiry)}"
+
+    def allows(self, request: web.Request) -> bool:
+        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self.is_token(offered):
+            return True
+        expiry, _, signature = request.cookies.get(self.cookie_name, "").partition(".")
+        return (
+            _same(signature, self._sign(expiry))
+            and expiry.isdecimal()
+            and int(expiry) > time.time()
+        )
+
+    def set_cookie(self, response: web.StreamResponse, *, signed_in: bool) -> None:
+        response.set_cookie(
+            self.cookie_name,
+            self.cookie(time.time()) if signed_in else "",
+            max_age=SIGNED_IN_FOR_S if signed_in else 0,
+            httponly=True,
+            samesite="Strict",
+            secure=self._secure,
+        )
