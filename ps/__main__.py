@@ -50,7 +50,10 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 # For a local cluster: stop when standard input closes, and then remove this folder.
 @click.option("--scratch", type=_FOLDER, hidden=True, allow_from_autoenv=False)
 def main(log_format: str, log_level: str, scratch: Path | None, **options: Any) -> None:
-    """Run the master: it holds the weights, deals the data and averages the gradients."""
+    """Run the master: it holds the weights, deals the data and averages the gradients.
+
+    Each option can come from a variable: CROUPIER_STATE_DIR for --state-dir, and so on.
+    """
     tune_process()
     start_logging(log_format, log_level)
     try:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from croupier.errors import InputError
+from croupier.rpc.addresses import check_address
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Settings:
     keep_data_hours: float
 
     def __post_init__(self) -> None:
+        check_address("--listen", self.listen)
         if not self.tls and (self.tls_names or self.tls_cert or self.tls_key or self.tls_ca):
             raise InputError("--no-tls goes with none of the --tls-* options")
         if bool(self.tls_cert) != bool(self.tls_key):

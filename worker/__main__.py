@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from croupier.errors import InputError
 from croupier.logs import FORMATS, start_logging
 from croupier.process import tune_process
 from worker.settings import Settings
@@ -24,7 +25,10 @@ from worker.supervisor import Death, Trail, supervise
     help="The master's credentials folder. The worker waits for it to appear.",
 )
 @click.option(
-    "--name", envvar="CROUPIER_WORKER_NAME", help="For logs and lists.  [default: HOST-PID]"
+    "--name",
+    envvar="CROUPIER_WORKER_NAME",
+    allow_from_autoenv=False,
+    help="For logs and lists.  [default: HOST-PID]",
 )
 @click.option("--no-shared-memory", is_flag=True, help="Send all tensors over gRPC.")
 @click.option(
@@ -49,16 +53,23 @@ from worker.supervisor import Death, Trail, supervise
 def main(
     log_format: str, log_level: str, cache_dir: Path | None, tethered: bool, **options: Any
 ) -> None:
-    """Run a worker: it computes whichever shards the master hands it."""
+    """Run a worker: it computes whichever shards the master hands it.
+
+    Each option can come from a variable: CROUPIER_CACHE_MIB for --cache-mib, and so on. The one for
+    --name is CROUPIER_WORKER_NAME.
+    """
     tune_process()
     start_logging(log_format, log_level)
-    settings = Settings(
-        name=options.pop("name") or f"{socket.gethostname()}-{os.getpid()}",
-        shared_memory=not options.pop("no_shared_memory"),
-        cache_bytes=int(options.pop("cache_mib") * (1 << 20)),
-        model_files=options.pop("models"),
-        **options,
-    )
+    try:
+        settings = Settings(
+            name=options.pop("name") or f"{socket.gethostname()}-{os.getpid()}",
+            shared_memory=not options.pop("no_shared_memory"),
+            cache_bytes=int(options.pop("cache_mib") * (1 << 20)),
+            model_files=options.pop("models"),
+            **options,
+        )
+    except InputError as error:
+        raise click.UsageError(str(error)) from None
 
     def work(cache: Path, trail: Trail, death: Death | None) -> int:
         from worker.connection import work_forever  # gRPC must not start before the fork

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from croupier.rpc.addresses import check_address
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -13,3 +15,6 @@ class Settings:
     cache_bytes: int
     model_files: tuple[Path, ...]
     device: str
+
+    def __post_init__(self) -> None:
+        check_address("--address", self.address)

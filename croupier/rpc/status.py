@@ -19,6 +19,26 @@ _ERRORS: dict[Any, type[errors.CroupierError]] = {
 _FULL_DISK = ("No space left", "disk is full", "quota exceeded", "File too large")
 # What a call ends with when the master stops, or the connection to it breaks.
 _AWAY = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED)
+_COPY_AGAIN = "Copy the master's credentials folder again"
+_WRONG_NAME = "the certificate of {address} lacks the name in the file server-name. " + _COPY_AGAIN
+# gRPC tells these apart only in its text. The first that matches counts.
+_TLS_FAULTS = {
+    "certificate has expired": (
+        "the certificate of {address} has expired. Restart the master to renew one that it made, "
+        "or give it a new one"
+    ),
+    "not yet valid": "the certificate of {address} is not valid yet. Check both machines' clocks",
+    "CERTIFICATE_VERIFY_FAILED": (
+        "the certificate of {address} is not signed by the authority in ca.pem. " + _COPY_AGAIN
+    ),
+    "Hostname Verification": _WRONG_NAME,
+    "not in peer certificate": _WRONG_NAME,
+    "create security handshaker": "the certificate in ca.pem is damaged. " + _COPY_AGAIN,
+    "WRONG_VERSION_NUMBER": (
+        "{address} does not speak TLS, but the credentials expect it. Check the address, and "
+        "whether the master runs with --no-tls"
+    ),
+}
 
 
 def code_of(error: errors.CroupierError) -> Any:
@@ -33,20 +53,17 @@ def error_of(failure: Any, address: str) -> errors.CroupierError:
     code, details = failure.code(), failure.details() or ""
     if code == StatusCode.UNIMPLEMENTED:
         return errors.StateError(f"{address} is not a Croupier master of a compatible version")
+    if code == StatusCode.UNAUTHENTICATED:
+        return errors.AccessError(f"the master at {address} says that {details}. {_COPY_AGAIN}")
     if code not in _AWAY:
         return _ERRORS.get(code, errors.CroupierError)(details)
-    if (
-        "CERTIFICATE_VERIFY_FAILED" in details
-        or "not in peer certificate" in details
-        or "Hostname Verification" in details
-    ):
-        return errors.AccessError(
-            f"the certificate of {address} is not the one that the credentials expect. Copy the "
-            f"master's credentials folder again ({details})"
-        )
-    if "WRONG_VERSION_NUMBER" in details:
-        return errors.AccessError(f"{address} does not speak TLS, but the credentials expect it")
+    for sign, fault in _TLS_FAULTS.items():
+        if sign in details:
+            return errors.AccessError(fault.format(address=address))
+    reason = details.rpartition("last error: ")[2]
+    advice = "Check --address, and that the master runs"
+    if "Socket closed" in reason or "reset by peer" in reason:
+        advice += ". One that uses TLS hangs up on credentials that say no-tls"
     return errors.UnreachableError(
-        f"no master answers at the address {address}. Check --address, that the master runs, and "
-        f"that both sides agree on TLS ({details})"
+        f"no master answers at the address {address}. {advice} ({reason})"
     )
