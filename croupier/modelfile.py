@@ -34,6 +34,8 @@ def model_bundle(training: Training) -> Bundle:
         "labels": signature.labels,
         "commonest_class": training.plan.commonest_class,
         "model_version": training.ledger.model_version,
+        # A module may draw constants that are not in its state_dict.
+        "seed": training.plan.spec.seed,
     }
     return Bundle(tensors, facts)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from croupier.jobfolder import MODEL
 from croupier.metrics import Metrics, Tally, predicted_classes, read_tally, tally
 from croupier.modelfile import KIND, signature_of
 from croupier.models.base import Equipment, Model
-from croupier.models.catalog import make_model
+from croupier.models.catalog import borrowed_process, make_model
+from croupier.models.layout import Layout
 from croupier.models.losses import class_scores
 from croupier.tensorfile import Bundle, read_bundle
 
@@ -35,13 +37,28 @@ class Predictor:
         # The classes, in the order of `probabilities`. Empty for regression.
         self.labels = self.signature.labels
         self._commonest_class: int = bundle.facts["commonest_class"]
+        self._version: str = bundle.facts["model_version"]
+        self._seed: int = bundle.facts["seed"]
         self._equipment = equipment
         self._notify = notify
 
     @cached_property
     def _model(self) -> tuple[Model, Array]:
-        model = make_model(self.signature, 0, self._equipment)
-        return model, model.layout.pack(self.tensors, self.signature.dtype)
+        signature, name = self.signature, self.signature.name
+        if name.family == "torch":
+            if not self._equipment.model_files:
+                raise InputError(
+                    f"this is a PyTorch model, and a saved model holds no code. Pass --model-file "
+                    f"{name.module}.py (in Python, model_file=), the file that it was trained with"
+                )
+            if (file := self._equipment.model_files[0]).is_file():  # it may have been renamed
+                signature = replace(signature, model=f"torch:{file.stem}.{name.function}")
+        with borrowed_process(signature.model):
+            model = make_model(signature, self._seed, self._equipment)
+        _check_tensors(model.layout, self.tensors)
+        if model.version != self._version:
+            self._notify("The model file has changed since this model was trained with it.")
+        return model, model.layout.pack(self.tensors, signature.dtype)
 
     def _blocks(self, data: Source, labelled: bool) -> Iterator[Rows]:
         signature = self.signature
@@ -59,7 +76,8 @@ class Predictor:
         """Predictions and probabilities (no columns for regression), a block of rows at a time."""
         (model, weights), signature = self._model, self.signature
         for rows in self._blocks(data, labelled=False):
-            outputs = model.outputs(weights, signature.inputs(rows.features))
+            with borrowed_process(signature.model):
+                outputs = model.outputs(weights, signature.inputs(rows.features))
             if self.labels:
                 yield (
                     np.array(self.labels)[predicted_classes(outputs)],
@@ -84,9 +102,25 @@ class Predictor:
         (model, weights), total, count = self._model, Tally.empty(), 0
         for rows in self._blocks(data, labelled=True):
             ranked = np.ones(len(rows), bool)
-            total += tally(self.signature, model, weights, rows, self._commonest_class, ranked)
+            with borrowed_process(self.signature.model):
+                total += tally(self.signature, model, weights, rows, self._commonest_class, ranked)
             count += len(rows)
         return {"rows": count} | read_tally(self.signature, total, "test_")
+
+
+def _check_tensors(layout: Layout, tensors: Mapping[str, Array]) -> None:
+    wanted = {
+        name: each.shape[::-1] if each.transposed else each.shape
+        for each in layout.tensors
+        for name in (each.name, *each.aliases)
+    }
+    saved = {name: each.shape for name, each in tensors.items()}
+    for name in sorted(wanted.keys() | saved.keys()):
+        if wanted.get(name) != saved.get(name):
+            raise InputError(
+                f"the saved model does not fit its model file: {name} is {saved.get(name, 'absent')} "
+                f"in the one and {wanted.get(name, 'absent')} in the other"
+            )
 
 
 def load(
@@ -98,6 +132,8 @@ def load(
     path = Path(path) / MODEL if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise InputError(f"there is no model at {path}")
+    if model_file and not Path(model_file).exists():
+        raise InputError(f"there is no model file at {model_file}")
     try:
         bundle = read_bundle(path, KIND)
     except StorageError as error:

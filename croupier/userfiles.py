@@ -1,8 +1,10 @@
 """The user's own Python files, named as FILE.py:NAME. No path of one ever travels in a request."""
 
 import hashlib
+import json
 import sys
 from collections.abc import Callable
+from importlib import invalidate_caches
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -39,3 +41,45 @@ def function_in(module: ModuleType, name: str) -> Callable[..., Any]:
         raise InputError(f"{Path(str(module.__file__)).name} has no function named {name!r}")
     found: Callable[..., Any] = function
     return found
+
+
+class Neighbours:
+    """While entered, lets a file import the modules beside it, as a script can.
+
+    They are forgotten afterwards, so the next job reads them anew and may have others of the name.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._folder = path.parent
+        self._earlier: set[str] = set()
+        self._digests: dict[str, str] = {}
+
+    def __enter__(self) -> None:
+        self._earlier = set(sys.modules)
+        sys.path.append(str(self._folder))  # last, so that they hide no library
+        invalidate_caches()
+
+    def __exit__(self, *_: object) -> None:
+        for name in sorted(filter(self.holds, list(sys.modules))):
+            if file := getattr(sys.modules.pop(name), "__file__", None):
+                self._digests[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        sys.path.reverse()
+        sys.path.remove(str(self._folder))
+        sys.path.reverse()
+
+    def holds(self, name: str | None) -> bool:
+        """Whether this module has been imported from beside the file."""
+        top = (name or "").partition(".")[0]
+        if (
+            top in self._earlier
+            or (spec := getattr(sys.modules.get(top), "__spec__", None)) is None
+        ):
+            return False
+        places = spec.submodule_search_locations or [spec.origin or ""]
+        return any(Path(place).parent == self._folder for place in places)
+
+    def version(self, digest: str) -> str:
+        """The file's own digest, or one that covers the neighbours that it imported too."""
+        if not self._digests:
+            return digest
+        return hashlib.sha256(json.dumps([digest, self._digests]).encode()).hexdigest()

@@ -1,11 +1,44 @@
-"""Builds the model that a signature names."""
+"""Builds the model that a signature names. PyTorch is imported only for a model that needs it."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
 
 from croupier.models.base import Equipment, Model, ModelUnavailableError
 from croupier.models.layers import Layers
 from croupier.models.signature import Signature
 
 
-def make_model(signature: Signature, seed: int, equipment: Equipment) -> Model:
-    if signature.name.family == "torch":
-        raise ModelUnavailableError(f"{signature.model} is not installed here")
-    return Layers(signature, seed)
+def make_model(signature: Signature, seed: int, equipment: Equipment, threads: int = 1) -> Model:
+    if signature.name.family != "torch":
+        return Layers(signature, seed)
+    path = _installed_file(signature, equipment.model_files)
+    if not find_spec("torch"):
+        raise ModelUnavailableError(
+            f"{path.name} needs PyTorch, which is not installed. Install Croupier's extra `torch`"
+        )
+    from croupier.models.pytorch.model import TorchModel
+
+    return TorchModel(signature, seed, path, equipment.device, threads)
+
+
+def borrowed_process(model: str) -> AbstractContextManager[None]:
+    """Goes around the use of a model in the user's own process, and leaves that as it was."""
+    if not model.startswith("torch:") or not find_spec("torch"):
+        return nullcontext()
+    from croupier.models.pytorch.runtime import borrowed
+
+    return borrowed()
+
+
+def _installed_file(signature: Signature, places: Iterable[Path]) -> Path:
+    """A job's name for a file is compared with the installed ones, and never becomes a path."""
+    for place in places:
+        for path in sorted(place.glob("*.py")) if place.is_dir() else [place]:
+            if path.stem == signature.name.module and path.is_file():
+                return path.absolute()
+    raise ModelUnavailableError(
+        f"the model file {signature.name.module}.py is not installed. A worker takes it as "
+        "--models FILE, and a local run as --model FILE.py:NAME"
+    )

@@ -26,4 +26,9 @@ def parse_model(text: str) -> ModelName:
         return ModelName("mlp", tuple(map(int, text[4:].split(","))))
     if named := re.fullmatch(r"torch:([\w-]{1,100})\.(\w{1,100})", text):
         return ModelName("torch", module=named[1], function=named[2])
+    if text.startswith("torch:"):
+        raise InputError(
+            f"--model: cannot use {text[6:]!r}. A model file's name may hold letters, digits, _ and "
+            "-, and is followed by a function's: FILE.py:NAME, or torch:FILE.NAME on a cluster"
+        )
     raise InputError(f"--model: {text!r} is not one of {NAMES}")

@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.cli.options import json_option
+from croupier.cli.printing import note, print_json
+from croupier.errors import InputError
+from croupier.logs import one_line
+
+
+@click.command("export")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The ONNX file.  [default: model.onnx, beside the model]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option("--sparse", is_flag=True, help="Take rows as indices and values.")
+@click.option("--float64", is_flag=True, help="Take values as float64, as timestamps need.")
+@json_option
+def command(
+    model: Path, out: Path | None, overwrite: bool, sparse: bool, float64: bool, as_json: bool
+) -> None:
+    """Write MODEL as ONNX, and say what the graph takes and which preprocessing it contains."""
+    from croupier.export import export_onnx
+    from croupier.predictor import load
+
+    predictor = load(model, notify=note)
+    out = out or (model / "model.onnx" if model.is_dir() else model.with_suffix(".onnx"))
+    if out.suffix == ".safetensors":
+        raise InputError(f"--out: {out} is named like a Croupier model. End it with .onnx")
+    if not out.parent.is_dir():
+        raise InputError(f"--out: there is no folder {out.parent}")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite")
+    manual = export_onnx(predictor, out, sparse=sparse, float64=float64)
+    if as_json:
+        print_json({"path": str(out)} | manual)
+        return
+    sections = {
+        "Inputs": map(_port, manual["inputs"]),
+        "Outputs": map(_port, manual["outputs"]),
+        "Preprocessing in the graph": manual["in_the_graph"],
+        "Left to the caller": manual["left_to_the_caller"],
+    }
+    for heading, lines in sections.items():
+        click.echo("\n  ".join([f"{heading}:", *map(one_line, lines)]))
+    note(f"Saved as {out}")
+
+
+def _port(port: dict[str, Any]) -> str:
+    shape = " × ".join(map(str, port["shape"]))
+    columns = f" Columns: {', '.join(port['columns'])}." if port["columns"] else ""
+    return f"{port['name']} ({port['dtype']}, {shape}): {port['meaning']}{columns}"

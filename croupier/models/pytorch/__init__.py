@@ -1,0 +1,5 @@
+"""A user's PyTorch module as a Croupier model. Nothing else in Croupier imports PyTorch.
+
+`recipe` runs the user's file, `tensors` ties the module to the flat vector of weights, `runtime`
+keeps jobs from meeting in PyTorch's global state, and `model` computes.
+"""

@@ -1,0 +1,153 @@
+"""Runs a user's module on a shard's rows. Each call starts from the weights that it is handed."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from croupier import limits
+from croupier.arrays import Array
+from croupier.data.rows import Features
+from croupier.errors import JobFailedError
+from croupier.models.base import ShardBatch
+from croupier.models.pytorch.recipe import read_recipe
+from croupier.models.pytorch.roles import batch_norms, survey
+from croupier.models.pytorch.runtime import Runtime
+from croupier.models.pytorch.tensors import BoundTensors
+from croupier.models.signature import Signature
+from croupier.randomness import Purpose, Stream, stream
+
+_REHEARSAL_ROWS = 4
+_NO_DERIVATIVES = np.empty(0)  # only the balanced order reads them, and it is for linear models
+
+
+class TorchModel:
+    def __init__(
+        self, signature: Signature, seed: int, path: Path, device: str, threads: int
+    ) -> None:
+        self._signature = signature
+        self._seed = seed
+        self._runtime = runtime = Runtime(path.name, device, threads)
+        self._row_shape = signature.description.row_shape
+        recipe = read_recipe(path, signature, seed, runtime)
+        self._module, self._loss, self._transform = recipe.module, recipe.loss, recipe.transform
+        self.version, self.libraries = recipe.version, runtime.libraries
+        doing = "running on made-up rows, to find its lazy parameters and changing buffers"
+        with runtime.turn(stream(seed, Purpose.INITIAL_WEIGHTS, step=2), doing), torch.no_grad():
+            self.layout = survey(self._module, self._rehearse)
+            limits.check("bytes in the model", 4 * self.layout.size, limits.MODEL_BYTES)
+            self._tensors = BoundTensors(self._module, self.layout, runtime.device)
+            for each in (self._loss, self._transform):
+                if isinstance(each, nn.Module):
+                    each.to(runtime.device)
+        self._initial = self._tensors.vector()
+        self._mode = ""
+
+    def _rehearse(self) -> None:
+        self._module(torch.rand(_REHEARSAL_ROWS, *self._row_shape))
+
+    def initial(self) -> Array:
+        return self._initial.copy()
+
+    def gradient(self, weights: Array, batch: ShardBatch, out: Array) -> tuple[float, Array]:
+        rows, step, shard = len(batch.targets), batch.step, batch.shard
+        source = stream(self._seed, Purpose.BATCH, step=step, shard=shard)
+        with self._runtime.turn(source, f"computing step {step}, shard {shard}"):
+            self._set_mode("train" if rows > 1 else "train on one row")
+            self._tensors.load(weights, step)
+            inputs = self._inputs(batch.features)
+            if self._transform:
+                inputs = _checked("the transform", self._transform(inputs), rows)
+            total = self._total_loss(self._forward(inputs), batch)
+            if total.requires_grad:
+                total.backward()
+            self._tensors.collect(rows, out)
+            return total.item(), _NO_DERIVATIVES
+
+    def outputs(self, weights: Array, features: Features) -> Array:
+        with self._runtime.turn(self._for_evaluation(), "evaluating"), torch.no_grad():
+            self._set_mode("evaluate")
+            self._tensors.load(weights)
+            # A copy, since a module may answer with a view of its own parameters.
+            return np.array(self._forward(self._inputs(features)).cpu().numpy(force=True))
+
+    def losses(self, outputs: Array, targets: Array) -> Array:
+        if self._loss is None:
+            return self._signature.loss.evaluate(outputs, targets)[0]
+        with self._runtime.turn(self._for_evaluation(), "evaluating"), torch.no_grad():
+            losses = self._row_losses(self._tensor(outputs), self._targets(targets))
+            return np.array(losses.float().numpy(force=True))
+
+    def _for_evaluation(self) -> Stream:
+        return stream(self._seed, Purpose.BATCH, epoch=1)  # training always passes epoch 0
+
+    def _set_mode(self, mode: str) -> None:
+        if mode != self._mode:
+            self._mode = ""  # in case the module's own `train` raises
+            self._module.train(mode != "evaluate")
+            if mode == "train on one row":  # which has no variance
+                for norm in batch_norms(self._module):
+                    norm.eval()
+            self._mode = mode
+
+    def _tensor(self, values: Array) -> torch.Tensor:
+        """A copy, aligned as every other worker's is, which the user's code may write to."""
+        return torch.tensor(values, device=self._runtime.device)
+
+    def _inputs(self, features: Features) -> torch.Tensor:
+        assert isinstance(features, np.ndarray)
+        return self._tensor(np.ascontiguousarray(features).reshape(-1, *self._row_shape))
+
+    def _targets(self, targets: Array) -> torch.Tensor:
+        if self._signature.classes:
+            return self._tensor(targets.astype(np.int64, copy=False))
+        return self._tensor(targets.astype(np.float32)[:, np.newaxis])
+
+    def _forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows, width = len(inputs), self._signature.outputs
+        outputs = self._module(inputs)
+        if width == 1 and isinstance(outputs, torch.Tensor) and outputs.numel() == rows:
+            outputs = outputs.reshape(rows, 1)  # as after a squeeze
+        if not isinstance(outputs, torch.Tensor) or outputs.shape != (rows, width):
+            raise JobFailedError(
+                f"the module must return a tensor of shape {(rows, width)}, rows × outputs, "
+                f"not {_described(outputs)}"
+            )
+        return outputs.float()
+
+    def _total_loss(self, outputs: torch.Tensor, batch: ShardBatch) -> torch.Tensor:
+        targets = self._targets(batch.targets)
+        if batch.row_weights is not None:
+            row_weights = self._tensor(batch.row_weights.astype(np.float32))
+            return (self._row_losses(outputs, targets) * row_weights).sum()
+        if self._loss is None and self._signature.classes:
+            return functional.cross_entropy(outputs, targets, reduction="sum")
+        return self._row_losses(outputs, targets).sum()
+
+    def _row_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        if self._loss is None:
+            if self._signature.classes:
+                return functional.cross_entropy(outputs, targets, reduction="none")
+            return (outputs - targets).square().flatten() / 2
+        losses, rows = self._loss(outputs, targets), len(targets)
+        if not isinstance(losses, torch.Tensor) or losses.shape not in ((rows,), (rows, 1)):
+            raise JobFailedError(
+                f"the loss must return one value for each of the {rows} rows, as PyTorch's do with "
+                f'reduction="none", not {_described(losses)}'
+            )
+        return losses.flatten()
+
+
+def _checked(what: str, value: Any, rows: int) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor) or value.shape[:1] != (rows,):
+        raise JobFailedError(f"{what} must return a tensor of {rows} rows, not {_described(value)}")
+    return value
+
+
+def _described(value: object) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a tensor of shape {tuple(value.shape)}"
+    return "None" if value is None else f"a {type(value).__name__}"

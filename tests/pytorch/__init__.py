@@ -1,0 +1,1 @@
+"""Users' PyTorch modules, and PyTorch as a reference. Each file skips without it."""
