@@ -111,7 +111,7 @@ def submission_on(
         _, epochs = run_length(spec, len(train))
         sequences = draw_sequences(request.order_function, len(train), epochs, spec.seed)
         identifier, attachments[identifier] = write_attachment(folder, "sequences", sequences)
-        spec = replace(spec, order="uploaded", sequences=identifier)
+        spec = replace(spec, order="uploaded", sequences=identifier, epochs=epochs)
     return Submission(spec, train, test, attachments, request.model_file)
 
 

@@ -24,7 +24,12 @@ _STEP_ROWS, _LARGEST_STEP_ROWS = 64, 8192
 _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 10, 1000, 5000
 # From here on, data is large: one pass holds steps enough, even with bigger batches.
 _LARGE_ROWS = 500_000
-_STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 2000, 5_000_000
+_STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 1000, 5_000_000
+# Rare features are learnt by heart in a second pass.
+_SPARSE_ROWS_TO_SEE = 1_000_000
+_ADAGRAD_PRIOR_ROWS = 4
+_FALLING_TO_ZERO = ("linear", "cosine")
+_OUTLYING_ROW = 4  # times the mean curvature
 
 
 def resolve(
@@ -137,13 +142,12 @@ def _check_fit(spec: JobSpec, signature: Signature, train: Dataset, test: Datase
         raise InputError("the test data's label names must start with the training data's")
 
 
-def run_length(spec: JobSpec, rows: int) -> tuple[int, int]:
+def run_length(spec: JobSpec, rows: int, rows_to_see: int = _ROWS_TO_SEE) -> tuple[int, int]:
     """The batch size and the number of epochs."""
     if rows >= _LARGE_ROWS:
         step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
-        return spec.batch_size or ceil(step_rows / spec.shards), spec.epochs or ceil(
-            _ROWS_TO_SEE / rows
-        )
+        batch_size = spec.batch_size or ceil(step_rows / spec.shards)
+        return batch_size, spec.epochs or ceil(rows_to_see / rows)
     batch_size = spec.batch_size or ceil(_STEP_ROWS / spec.shards)
     steps_per_epoch = Geometry(rows, spec.shards, batch_size).steps_per_epoch
     epochs = min(max(_LEAST_EPOCHS, ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
@@ -151,17 +155,20 @@ def run_length(spec: JobSpec, rows: int) -> tuple[int, int]:
 
 
 def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
-    large = rows >= _LARGE_ROWS
-    batch_size, epochs = run_length(spec, rows)
+    large_and_sparse = rows >= _LARGE_ROWS and signature.is_linear and signature.sparse
+    batch_size, epochs = run_length(
+        spec, rows, _SPARSE_ROWS_TO_SEE if large_and_sparse else _ROWS_TO_SEE
+    )
     optimizer, l2 = spec.optimizer, spec.l2
     if optimizer == "auto":
         # A step size or a schedule from the papers is meant for the paper's update.
-        untuned = spec.lr is None and not spec.momentum and spec.schedule in ("linear", "cosine")
+        untuned = spec.lr is None and not spec.momentum and spec.schedule in _FALLING_TO_ZERO
         optimizer = "sgd"
         if untuned and signature.name.family == "torch":
             optimizer = "adamw"
-        elif untuned and large and signature.is_linear and signature.sparse and not l2:
-            optimizer = "adagrad"
+        elif untuned and large_and_sparse and not l2:
+            # Starting at the squares of a few rows' gradients, one click cannot make a weight.
+            optimizer = f"adagrad:{_ADAGRAD_PRIOR_ROWS / (batch_size * spec.shards) ** 2:.3g}"
     if l2 is None:
         l2 = 0.0 if optimizer.startswith("adagrad") and signature.sparse else 1 / rows
     return replace(spec, batch_size=batch_size, epochs=epochs, optimizer=optimizer, l2=l2)
@@ -170,6 +177,10 @@ def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
 def _sgd_lr(
     spec: JobSpec, signature: Signature, curvature: Curvature, step_rows: int, steps: int
 ) -> float:
+    if signature.is_linear and signature.classes and spec.schedule in _FALLING_TO_ZERO:
+        # A classifier's gradient is bounded, so an outlying row cannot make it diverge.
+        worst = min(curvature.worst_row, _OUTLYING_ROW * curvature.mean_row)
+        curvature = replace(curvature, worst_row=worst)
     smoothness = curvature.of_batches(step_rows)
     if not 0 < smoothness < inf:
         raise InputError("the features are all zero, or too large to square")
@@ -195,7 +206,7 @@ def _sgd_lr(
 def _adaptive_lr(spec: JobSpec, signature: Signature) -> float:
     if spec.optimizer == "adamw":
         return 0.01 if signature.is_linear else 0.001
-    return 0.1 if signature.is_linear else 0.01
+    return 0.2 if signature.is_linear else 0.01
 
 
 def _commonest_class(signature: Signature, census: LabelCensus) -> int:

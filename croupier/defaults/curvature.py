@@ -23,6 +23,7 @@ class Curvature:
     rows: int
     whole: float  # L
     worst_row: float  # L_max
+    mean_row: float
 
     def of_batches(self, batch_rows: int) -> float:
         """L_B, for batches drawn without replacement."""
@@ -60,12 +61,12 @@ def _top_eigenvalue(features: Features, weights: Array, intercept: bool) -> floa
 def measure_curvature(
     data: Dataset, signature: Signature, l2: float, mean_weight: float
 ) -> Curvature:
-    worst = 0.0
+    worst = total = 0.0
     for block in blocks(data, signature.sparse):
         norms = _squared_norms(signature.inputs(block.features)) + signature.intercept
         if block.weights is not None:
             norms = norms * block.weights / mean_weight
-        worst = max(worst, float(norms.max()))
+        worst, total = max(worst, float(norms.max())), total + float(norms.sum())
     entries = data.nonzeros if signature.sparse else len(data) * data.description.features
     sample = data.rows
     if entries > _SAMPLED_ENTRIES:
@@ -74,4 +75,6 @@ def measure_curvature(
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights / mean_weight
     whole = _top_eigenvalue(signature.inputs(sample.features), weights, signature.intercept)
     bound = signature.loss.curvature
-    return Curvature(len(data), bound * whole + l2, bound * worst + l2)
+    return Curvature(
+        len(data), bound * whole + l2, bound * worst + l2, bound * total / len(data) + l2
+    )
