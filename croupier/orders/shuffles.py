@@ -50,7 +50,9 @@ class Riffle:
     def _places(source: Stream, count: int, rounds: int) -> Array:
         """Each place draws the packet that fills it. Packets are runs of the deck, from the top."""
         unused = np.uint64(64 - rounds)
-        return _stable_order(count, lambda part: source.random_raw(part.stop - part.start) >> unused)
+        return _stable_order(
+            count, lambda part: source.random_raw(part.stop - part.start) >> unused
+        )
 
 
 @dataclass(frozen=True)

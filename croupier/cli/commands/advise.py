@@ -1,0 +1,31 @@
+from typing import Any
+
+import click
+
+from croupier.cli import options as shared
+from croupier.cli.printing import note, print_json
+from croupier.logs import one_line
+
+
+@click.command("advise")
+@click.argument("data")
+@shared.data_options
+@shared.model_options
+@shared.run_options
+@click.option("--init", type=shared.FOLDER, help="Plan to go on from the result in this folder.")
+@shared.place_options
+@shared.json_option
+def command(data: str, as_json: bool, **options: Any) -> None:
+    """Say which order and step size suit DATA, without training.
+
+    It takes the options of `train`. Those that say where to run are accepted and change nothing.
+    """
+    from croupier.studies import advice_text
+    from croupier.studies.advice import advise
+
+    shared.take_place(options)
+    advice = advise(data, notify=note, **options)
+    if as_json:
+        print_json(advice_text.as_json(advice))
+    else:
+        click.echo("\n".join(map(one_line, advice_text.as_text(advice).splitlines())))

@@ -1,0 +1,100 @@
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.cli import options as shared
+from croupier.cli.printing import note, print_json, print_table
+from croupier.logs import one_line
+
+# A comma parts two orders, unless it is the one in blocks:SIZE,COUNT.
+_ORDER = re.compile(r"\s*((?:local:)?blocks:[^,]*,\s*[0-9]+(?=\s*(?:,|$))|[^,]+)")
+
+
+def _orders(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [order.strip() for value in values for order in _ORDER.findall(value) or [value]]
+
+
+def _numbers(kind: click.ParamType) -> Any:
+    def parse(
+        context: click.Context, option: click.Parameter, values: tuple[str, ...]
+    ) -> list[Any]:
+        return [
+            kind.convert(each, option, context) for value in values for each in value.split(",")
+        ]
+
+    return parse
+
+
+@click.command("compare")
+@click.argument("data")
+@click.option(
+    "--orders",
+    multiple=True,
+    callback=_orders,
+    metavar="ORDER,…",
+    help="Any that `train --order` takes.  [default: global, local, once, iid, flipflop and, for a "
+    "linear model, balanced]",
+)
+@click.option(
+    "--shards",
+    multiple=True,
+    default=["8"],
+    callback=_numbers(click.INT),
+    metavar="M,…",
+    help="With several, the report has the speed-up.  [default: 8]",
+)
+@click.option("--seeds", default=3, show_default=True, help="How many. Every order gets the same.")
+@click.option("--seed", type=int, help="The first of them.  [default: 0]")
+@click.option(
+    "--lr",
+    "step_sizes",
+    multiple=True,
+    callback=_numbers(click.FLOAT),
+    metavar="η,…",
+    help="With several, each order gets its best.  [default: from the data's curvature]",
+)
+@click.option(
+    "--target", type=float, help="The speed-up's objective.  [default: the lowest all reach]"
+)
+@click.option("--evals-per-epoch", "evaluations_per_epoch", default=1, show_default=True)
+@click.option("--optimum/--no-optimum", default=True, help="Whether to solve for a linear model's.")
+@shared.data_options
+@shared.model_options
+@shared.place_options
+@click.option(
+    "--out",
+    type=shared.FOLDER,
+    default="comparison",
+    show_default=True,
+    help="For the report. Runs that it holds already are not trained again.",
+)
+@shared.json_option
+def command(data: str, out: Path, as_json: bool, **options: Any) -> None:
+    """Train on DATA under several orders, and report which does best."""
+    from dataclasses import fields
+
+    from croupier.engines import Place
+    from croupier.studies import report
+    from croupier.studies.compare import compare
+    from croupier.studies.grid import Grid
+    from croupier.studies.page import REPORT
+    from croupier.studies.progress import study_display
+
+    place = Place(**shared.take_place(options))
+    grid = Grid(**{field.name: options.pop(field.name) for field in fields(Grid)})
+    try:
+        with study_display() as observer:
+            findings = compare(data, out=out, grid=grid, place=place, observer=observer, **options)
+    except KeyboardInterrupt:
+        note("Repeat the command to go on from here.")
+        raise
+    if as_json:
+        print_json(report.summary(findings, out))
+    else:
+        table = report.ranking(findings)
+        print_table(table.header, table.rows)
+        for verdict in findings.verdicts:
+            click.echo(one_line(verdict.sentence))
+    note(f"The report is {out / REPORT}")

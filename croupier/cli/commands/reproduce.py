@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from croupier.cli import options as shared
+from croupier.cli.printing import note
+
+
+@click.command("reproduce")
+@click.argument("name", type=click.Choice(["meng", "mishchenko"]))
+@click.option(
+    "--data",
+    "folder",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of LIBSVM or .npz files: rcv1*train* and cifar*train* for meng, w8a for mishchenko.",
+)
+@click.option("--quick", is_flag=True, help="A few rows and epochs, to see that the recipe runs.")
+@click.option(
+    "--out",
+    type=shared.FOLDER,
+    help="For the report. Runs that it holds already are not trained again.  [default: NAME]",
+)
+@shared.place_options
+def command(name: str, folder: Path, quick: bool, out: Path | None, **options: Any) -> None:
+    """Redraw a paper's experiments. Unless told where else, they run in this process."""
+    from croupier.engines import Place
+    from croupier.studies import meng, mishchenko
+    from croupier.studies.bench import open_bench
+    from croupier.studies.page import REPORT
+    from croupier.studies.progress import study_display
+
+    place, out = shared.take_place(options), out or Path(name)
+    if place["workers"] is None and not place["address"]:
+        place["workers"] = 0  # the bits are the same, and no figure has a time axis
+    recipe = meng.reproduce if name == "meng" else mishchenko.reproduce
+    try:
+        with study_display() as observer, open_bench(out, Place(**place), observer) as bench:
+            verdicts = recipe(bench, folder, quick)
+    except KeyboardInterrupt:
+        note("Repeat the command to go on from here.")
+        raise
+    click.echo("\n".join(verdicts))
+    note(f"The report is {out / REPORT}")

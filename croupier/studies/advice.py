@@ -1,0 +1,184 @@
+"""What the two papers say of a plan, worked out from the data without training."""
+
+from dataclasses import dataclass, replace
+from math import log, sqrt
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from croupier.data.dataset import Dataset
+from croupier.data.reading import Notify, Source
+from croupier.defaults.curvature import measure_curvature
+from croupier.errors import InputError
+from croupier.materials import make_plan
+from croupier.orders.shuffles import AnyShuffle, Blocks, parse_shuffle
+from croupier.plan import Plan
+from croupier.randomness import Purpose, permutation, stream
+from croupier.scratch import scratch_folder
+from croupier.studies.clustering import Clustering, measure_clustering
+from croupier.studies.objective import Objective, entries_in, find_optimum
+from croupier.studies.shuffling_error import LOWER_BOUND, least_sufficient, shuffling_error
+from croupier.studies.variance import Variance, measure_variances
+from croupier.submission import parse_options, read_submission
+
+# Variances come from a sample of the rows if all of them would hold more numbers than this.
+_MOST_ENTRIES = 1 << 23
+
+
+@dataclass(frozen=True)
+class Smoothness:
+    """For a network, these are of a linear model on the same rows, and only a rough guide."""
+
+    L: float
+    L_max: float
+    L_B: float
+    mu: float | None  # λ, for a convex model that has any
+    kappa: float | None  # L/μ
+    safe_step_size: float  # 1/L_B
+    guaranteed: bool
+
+
+@dataclass(frozen=True)
+class Condition:
+    claim: str
+    needs: str
+    bound: float | None  # on the epochs S
+    holds: bool | None
+
+
+@dataclass(frozen=True)
+class Regime:
+    objective: str  # "strongly convex", "convex" or "non-convex"
+    conditions: list[Condition]
+    # The term of the rate that `local` changes.
+    global_term: float
+    local_term: float
+
+
+@dataclass(frozen=True)
+class Sufficiency:
+    rows: int  # that one shuffle covers
+    epsilon: float
+    kind: str
+    threshold: float
+    sufficient: bool
+    fewest_rounds: int  # for blocks, the least COUNT
+    sufficient_order: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    plan: Plan
+    clustering: Clustering
+    smoothness: Smoothness
+    regime: Regime
+    shuffling_error: Sufficiency | None
+    variance: Variance | None
+    notes: list[str]
+
+
+def advise(
+    data: Source, test: Source | None = None, *, notify: Notify = lambda _: None, **options: Any
+) -> Advice:
+    """Takes the options of `croupier.train` that decide the model."""
+    request = parse_options(options)
+    with scratch_folder() as folder, np.errstate(all="ignore"), threadpool_limits(1):
+        job = read_submission(request, data, test, folder, notify)
+        plan = make_plan(job.spec, job.train, job.test, job.attachments.__getitem__)
+        signature = plan.signature
+        smoothness = measure_smoothness(plan, job.train)
+        variance, notes = _variance(plan, job.train, smoothness)
+        return Advice(
+            plan,
+            measure_clustering(signature.targets(job.train.rows.labels), len(signature.classes)),
+            smoothness,
+            find_regime(plan, smoothness.kappa),
+            check_shuffle(plan),
+            variance,
+            notes,
+        )
+
+
+def measure_smoothness(plan: Plan, train: Dataset) -> Smoothness:
+    l2, convex = plan.course.l2, plan.signature.is_linear
+    curvature = measure_curvature(train, plan.signature, l2, plan.mean_row_weight)
+    batches = curvature.of_batches(plan.geometry.step_rows)
+    if not 0 < batches < np.inf:
+        raise InputError("the features are all zero, or too large to square")
+    mu = l2 if convex and l2 else None
+    kappa = curvature.whole / mu if mu else None
+    return Smoothness(curvature.whole, curvature.worst_row, batches, mu, kappa, 1 / batches, convex)
+
+
+def find_regime(plan: Plan, kappa: float | None) -> Regime:
+    """Meng's conditions, with constants and logarithms dropped."""
+    n, shards, step_rows, epochs = plan.rows, plan.spec.shards, plan.geometry.step_rows, plan.epochs
+    alike, linear = "global is as good as iid", "the speed-up is linear in M"
+    if not plan.signature.is_linear:
+        conditions = [
+            Condition(alike, "S < n", n, epochs < n),
+            Condition(linear, "S < n", n, epochs < n),
+            Condition(f"{linear} under local", "S < n/M", n / shards, epochs < n / shards),
+        ]
+        return Regime("non-convex", conditions, log(n) / n, shards * log(n) / n)
+    if kappa is None:
+        bound = step_rows / sqrt(n)
+        conditions = [
+            Condition(alike, "S ≤ bM/√n", bound, epochs <= bound),
+            Condition(linear, "S > bM/√n", bound, epochs > bound),
+        ]
+        return Regime("convex", conditions, sqrt(1 / n), sqrt(shards / n))
+    bound = step_rows * max(1, kappa * kappa / n)
+    conditions = [
+        Condition(alike, "few epochs", None, None),
+        Condition(linear, "S ≥ bM·max(1, κ²/n)", bound, epochs >= bound),
+    ]
+    return Regime("strongly convex", conditions, log(n) / n, shards * log(n) / n)
+
+
+def check_shuffle(plan: Plan) -> Sufficiency | None:
+    """None unless the order rests on an insufficient shuffle."""
+    order, geometry = plan.spec.order, plan.geometry
+    if (shuffle := parse_shuffle(order.removeprefix("local:"))) is None:
+        return None
+    rows, threshold = plan.rows, sqrt(geometry.step_rows) / plan.rows
+    if order.startswith("local:"):
+        rows, threshold = geometry.cuts[1], geometry.shards * sqrt(geometry.batch_size) / plan.rows
+    error = shuffling_error(shuffle, rows)
+    numbers = _numbers(least_sufficient(shuffle, rows, threshold))
+    sufficient = threshold >= 1 or (error.value <= threshold and error.kind != LOWER_BOUND)
+    enough = f"{order.rpartition(':')[0]}:{','.join(map(str, numbers))}"
+    return Sufficiency(rows, error.value, error.kind, threshold, sufficient, numbers[-1], enough)
+
+
+def _numbers(shuffle: AnyShuffle) -> tuple[int, ...]:
+    return (shuffle.size, shuffle.run_length) if isinstance(shuffle, Blocks) else (shuffle.rounds,)
+
+
+def _variance(
+    plan: Plan, train: Dataset, smoothness: Smoothness
+) -> tuple[Variance | None, list[str]]:
+    if not plan.signature.is_linear:
+        return None, []
+    rows, notes = train.rows, []
+    if entries_in(plan) > _MOST_ENTRIES:
+        count = max(plan.rows * _MOST_ENTRIES // entries_in(plan), 8 * plan.geometry.step_rows)
+        if count < plan.rows:
+            rows = rows[np.sort(permutation(stream(0, Purpose.ESTIMATE), plan.rows)[:count])]
+            notes.append(f"The variances are those of a random sample of {count:,} rows.")
+    if not plan.course.l2 and plan.signature.classes:
+        # Without L2, one feature that occurs in one class alone puts the optimum at infinity.
+        plan = replace(plan, spec=replace(plan.spec, l2=1 / len(rows)))
+        notes.append(f"The variances are for λ = 1/{len(rows):,}, since λ = 0 may have no optimum.")
+    objective = Objective(plan, rows)
+    if (optimum := find_optimum(objective)) is None:
+        return None, [
+            "The variances are taken at the optimum, and the search for it did not settle."
+        ]
+    # The bounds are proved for steps up to 1/L_max.
+    gamma = min(plan.course.lr, 1 / smoothness.L_max)
+    size, seed = plan.geometry.step_rows, plan.spec.seed
+    return measure_variances(objective, optimum.weights, size, [gamma], smoothness.L_max, seed)[
+        0
+    ], notes

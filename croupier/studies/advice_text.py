@@ -1,0 +1,190 @@
+"""Puts `Advice` into words, and into JSON."""
+
+from dataclasses import asdict, dataclass
+from textwrap import fill
+from typing import Any
+
+from croupier.studies.advice import Advice
+
+_WIDTH = 96
+# `balanced` learns its order over the first epochs, and needs steps enough to arrange.
+_EPOCHS_TO_BALANCE, _STEPS_TO_BALANCE = 5, 8
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    order: str
+    text: str
+
+
+def recommend(advice: Advice) -> Recommendation:
+    plan, smoothness = advice.plan, advice.smoothness
+    steps = plan.geometry.steps_per_epoch
+    if steps == 1:
+        order, why = (
+            "global",
+            "every step sees all the rows, so any order but iid gives the same model",
+        )
+    elif (
+        plan.signature.is_linear
+        and plan.epochs >= _EPOCHS_TO_BALANCE
+        and steps >= _STEPS_TO_BALANCE
+    ):
+        order = "balanced"
+        why = (
+            "over several epochs it usually ends nearer a linear model's optimum than a random order "
+            "does. If only the test score matters, global is about as good"
+        )
+    else:
+        order, why = "global", "a fresh shuffle each epoch is safe however the file is sorted"
+    sentences = [f"Use --order {order}: {why}."]
+    if steps > 1:
+        sentences += _on_the_planned_order(advice)
+    if plan.spec.shards > 1 and steps > 1:
+        sentences.append("If a worker's disk cannot hold all the rows, local moves them only once.")
+    lr, safe = plan.course.lr, smoothness.safe_step_size
+    decays_at_once = plan.spec.schedule.startswith(("strongly-convex", "convex"))
+    if (
+        smoothness.guaranteed
+        and plan.spec.optimizer == "sgd"
+        and not decays_at_once
+        and lr > 2.001 * safe
+    ):
+        sentences.append(f"The step size {lr:.3g} may not settle: --lr {safe:.3g} is safe.")
+    sentences.append("To measure the orders on this data, run croupier compare.")
+    return Recommendation(order, " ".join(sentences))
+
+
+def _on_the_planned_order(advice: Advice) -> list[str]:
+    order, error, labels = advice.plan.spec.order, advice.shuffling_error, advice.clustering.verdict
+    from_file_order = order == "fixed" or (error is not None and not order.startswith("local:"))
+    sentences = []
+    if error and error.sufficient:
+        return [f"{order} shuffles well enough to match a uniform shuffle's rate."]
+    if labels != "mixed":
+        culprit = order if from_file_order else "fixed and weak shuffles"
+        sentences.append(f"The file's labels are {labels}, so avoid {culprit}.")
+    elif from_file_order:
+        sentences.append(
+            f"The file's labels are mixed already, so {order} may do well in practice."
+        )
+    if error:
+        sentences.append(f"{order} misses Meng's threshold, and {error.sufficient_order} meets it.")
+    if order == "iid":
+        sentences.append(
+            "iid skips over a third of the rows in each epoch, and seldom does better."
+        )
+    return sentences
+
+
+def as_json(advice: Advice) -> dict[str, Any]:
+    plan, error, variance = advice.plan, advice.shuffling_error, advice.variance
+    return {
+        "rows": plan.rows,
+        "features": plan.signature.description.features,
+        "spec": asdict(plan.spec),
+        "clustering": asdict(advice.clustering),
+        "smoothness": asdict(advice.smoothness),
+        "regime": asdict(advice.regime),
+        "shuffling_error": error and asdict(error),
+        "variance": variance and asdict(variance),
+        "notes": advice.notes,
+        "recommendation": asdict(recommend(advice)),
+    }
+
+
+def as_text(advice: Advice) -> str:
+    plan = advice.plan
+    sections = {
+        "Plan": [
+            f"{plan.rows:,} rows of {plan.signature.description.features:,} features.",
+            *plan.notes,
+        ],
+        "Labels in the file": _clustering(advice),
+        "Curvature": _smoothness(advice),
+        "Meng's regime (orders of magnitude: constants and logarithms are dropped)": _regime(
+            advice
+        ),
+        "Shuffling error": _shuffling_error(advice),
+        "Variance at the optimum": _variance(advice) + advice.notes,
+        "Recommendation": [recommend(advice).text],
+    }
+    wrapping: dict[str, Any] = {
+        "initial_indent": "  ",
+        "subsequent_indent": "  ",
+        "break_on_hyphens": False,
+    }
+    return "\n\n".join(
+        "\n".join([title, *(fill(line, _WIDTH, **wrapping) for line in lines)])
+        for title, lines in sections.items()
+        if lines
+    )
+
+
+def _clustering(advice: Advice) -> list[str]:
+    found = advice.clustering
+    return [
+        f"They are {found.verdict}. Neighbouring labels have a correlation of "
+        f"{found.neighbour_correlation:.3f} (0 in random order, 1 when sorted), and their mix in "
+        f"{found.window_rows} consecutive rows varies {found.window_variance_ratio:.1f}× as much as "
+        "in random order."
+    ]
+
+
+def _smoothness(advice: Advice) -> list[str]:
+    found, plan = advice.smoothness, advice.plan
+    size = plan.geometry.step_rows
+    lines = [
+        f"L = {found.L:.4g}, L_max = {found.L_max:.4g}, and L_B = {found.L_B:.4g} for B = {size:,}."
+    ]
+    if not found.guaranteed:
+        return [
+            *lines,
+            "These are of a linear model on the same rows. A network has no κ and no step size that "
+            f"is sure to be safe; 1/L_B = {found.safe_step_size:.4g} is a rough guide.",
+        ]
+    if found.kappa is None:
+        lines.append("With λ = 0, κ is unbounded.")
+    else:
+        caveat = " (taking μ = λ, which an intercept does not guarantee)" * plan.spec.intercept
+        lines.append(f"κ = L/λ = {found.kappa:,.1f}{caveat}.")
+    return [*lines, f"A safe step size for sgd is 1/L_B = {found.safe_step_size:.4g}."]
+
+
+def _regime(advice: Advice) -> list[str]:
+    regime = advice.regime
+    lines = [
+        f"The objective is {regime.objective}, and the plan has S = {advice.plan.epochs:,} epochs."
+    ]
+    for each in regime.conditions:
+        if each.holds is None:
+            lines.append(f"That {each.claim} is shown for {each.needs}.")
+        else:
+            met = "met" if each.holds else "not met"
+            lines.append(f"That {each.claim} is shown for {each.needs} = {each.bound:,.4g}: {met}.")
+    return [
+        *lines,
+        f"local raises one term of the rate from {regime.global_term:.2g} to {regime.local_term:.2g}.",
+    ]
+
+
+def _shuffling_error(advice: Advice) -> list[str]:
+    if (error := advice.shuffling_error) is None:
+        return []
+    outcome = "within" if error.sufficient else "past"
+    return [
+        f"ε = {error.epsilon:.3g} ({error.kind}) on {error.rows:,} rows, which is {outcome} the "
+        f"threshold of {error.threshold:.3g}.",
+        f"The least that meets it by this measure is {error.sufficient_order}. Meeting it is "
+        "sufficient, not necessary.",
+    ]
+
+
+def _variance(advice: Advice) -> list[str]:
+    if (found := advice.variance) is None:
+        return []
+    return [
+        f"σ²_* = {found.at_optimum:.3g}, over N = {found.batches:,} batches of {found.batch_rows:,} rows.",
+        f"σ²_shuffle = {found.shuffle:.3g} at γ = {found.step_size:.3g}. Its bounds are "
+        f"{found.lower_bound:.3g} and {found.upper_bound:.3g}.",
+    ]

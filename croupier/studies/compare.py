@@ -1,0 +1,50 @@
+"""`croupier compare`: from data to a report on which order trains it best."""
+
+import os
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from croupier.data.reading import Source
+from croupier.engines import Place
+from croupier.errors import InputError
+from croupier.studies.bench import open_bench
+from croupier.studies.findings import Findings
+from croupier.studies.grid import Grid, parse_orders, run_grid
+from croupier.studies.progress import StudyObserver
+from croupier.studies.report import write_report
+from croupier.submission import parse_options, read_submission
+
+_NOT_FOR_ALL_RUNS = ("order", "shards", "lr", "init", "record_order")
+
+
+def compare(
+    data: Source,
+    test: Source | None = None,
+    *,
+    out: str | os.PathLike[str],
+    grid: Grid | None = None,
+    place: Place | None = None,
+    target: float | None = None,
+    observer: StudyObserver | None = None,
+    **options: Any,
+) -> Findings:
+    """`options` are those of `croupier.train` that all runs share. `target` is the speed-up's.
+
+    Runs that `out` already holds are not trained again.
+    """
+    grid, observer = grid or Grid(), observer or StudyObserver()
+    for name in options.keys() & _NOT_FOR_ALL_RUNS:
+        raise InputError(
+            f"compare takes no option {name!r}. Orders, shards and step sizes go in the grid"
+        )
+    if target is not None and not isfinite(target):
+        raise InputError(f"--target must be a finite number, not {target}")
+    grid.check()
+    request, orders = parse_options(options), parse_orders(grid.orders)
+    with open_bench(Path(out), place or Place(), observer) as bench:
+        read = read_submission(request, data, test, bench.scratch, observer.note)
+        findings = Findings(run_grid(bench, request, (read.train, read.test), grid, orders), target)
+        name = Path(data).name if isinstance(data, str | os.PathLike) else "your data"
+        write_report(findings, bench.out, f"Data orders on {name}")
+    return findings

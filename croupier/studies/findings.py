@@ -1,0 +1,207 @@
+"""What a grid's runs say: each order's best step size, the winner, and the speed-up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, sqrt
+
+import numpy as np
+from scipy.special import stdtrit
+
+from croupier.arrays import Array
+from croupier.studies.grid import Comparison, Run
+
+CONFIDENCE = 0.95
+# Objectives closer than this many units in the last place differ by rounding alone.
+_ROUNDING_ULPS = 32
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One order at one shard count and step size: a run for each seed."""
+
+    order: str
+    shards: int
+    lr: float
+    runs: list[Run]
+    lowest: float | None  # F*, where it is known
+    rounding: float  # of the objective
+
+    @property
+    def diverged(self) -> bool:
+        return any(run.outcome.divergence for run in self.runs)
+
+    def curve(self, metric: str) -> Array:
+        """Seeds × evaluations. Besides the job's own metrics there are `gap` and `megabytes`."""
+        if metric == "gap":
+            assert self.lowest is not None
+            return np.maximum(self.curve("objective") - self.lowest, self.rounding)
+        if metric == "megabytes":
+            return np.cumsum(self.curve("bytes_moved"), axis=1) / 1e6
+        return np.array(
+            [[each[metric] for each in run.outcome.metrics] for run in self.runs], float
+        )
+
+    def final(self, metric: str) -> float:
+        return float(self.curve(metric)[:, -1].mean())
+
+    @cached_property
+    def scores(self) -> Array:
+        """What each seed is judged by: its last log(F − F*), or without F* its last F."""
+        if self.diverged:
+            return np.full(len(self.runs), inf)
+        return (
+            self.curve("objective")[:, -1]
+            if self.lowest is None
+            else np.log(self.curve("gap")[:, -1])
+        )
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.mean())
+
+
+@dataclass(frozen=True)
+class Verdict:
+    shards: int
+    winner: str | None
+    leaders: list[str]  # the best order, and those that the seeds cannot tell from it
+    sentence: str
+
+
+@dataclass(frozen=True)
+class SpeedUp:
+    order: str
+    shards: int
+    target: float
+    epochs: float  # that the mean over the seeds takes to reach the target
+    speed_up: float  # M/α, against the fewest shards in the grid
+    # It, or the arm that it is measured against, met the target at its first evaluation.
+    coarse: bool
+
+
+class Findings:
+    def __init__(self, comparison: Comparison, target: float | None = None) -> None:
+        self.comparison = comparison
+        lowest = comparison.optimum.objective if comparison.optimum else None
+        precision = float(np.finfo(comparison.plan.signature.dtype).eps)
+        rounding = _ROUNDING_ULPS * precision * comparison.plan.untrained_loss
+        grouped: dict[tuple[str, int, float], list[Run]] = {}
+        for run in comparison.runs:
+            grouped.setdefault((run.order, run.shards, run.lr), []).append(run)
+        self.tried = [Arm(*key, runs, lowest, rounding) for key, runs in grouped.items()]
+        self.orders = list(dict.fromkeys(arm.order for arm in self.tried))
+        self.shards = sorted({arm.shards for arm in self.tried})
+        self.seeds = len(self.tried[0].runs)
+        # Each order at its best step size, for each shard count.
+        self.arms = [
+            min(self.candidates(order, shards), key=lambda arm: arm.score)
+            for shards in self.shards
+            for order in self.orders
+        ]
+        self.verdicts = [judge(self.at(shards)) for shards in self.shards]
+        self.speed_ups = [
+            each
+            for order in self.orders
+            for each in speed_ups([arm for arm in self.arms if arm.order == order], target)
+        ]
+
+    def candidates(self, order: str, shards: int) -> list[Arm]:
+        return [arm for arm in self.tried if (arm.order, arm.shards) == (order, shards)]
+
+    def at(self, shards: int) -> list[Arm]:
+        return [arm for arm in self.arms if arm.shards == shards]
+
+    def has(self, metric: str) -> bool:
+        if metric == "gap":
+            return self.comparison.optimum is not None
+        return any(
+            metric in run.outcome.metrics[-1] for run in self.comparison.runs if run.outcome.metrics
+        )
+
+    @property
+    def test_metric(self) -> str | None:
+        return next(filter(self.has, ("test_accuracy", "test_rmse")), None)
+
+    def at_the_edge(self, arm: Arm) -> bool:
+        """Whether a step size beyond those tried might have done better."""
+        tried = [each.lr for each in self.candidates(arm.order, arm.shards)]
+        return len(tried) > 1 and not arm.diverged and arm.lr in (min(tried), max(tried))
+
+
+def beats(better: Arm, worse: Arm) -> bool:
+    """A two-sided t-test on the seeds' paired differences."""
+    if worse.diverged:
+        return True
+    if (
+        len(better.runs) < 2
+        or abs(worse.final("objective") - better.final("objective")) <= better.rounding
+    ):
+        return False
+    leads = worse.scores - better.scores
+    margin = stdtrit(len(leads) - 1, (1 + CONFIDENCE) / 2) * leads.std(ddof=1) / sqrt(len(leads))
+    return bool(leads.mean() > margin)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def judge(arms: list[Arm]) -> Verdict:
+    """An order wins only if it beats every other."""
+    best, *others = sorted(arms, key=lambda arm: arm.score)
+    shards, seeds = best.shards, len(best.runs)
+    opening = f"With {shards} shard{'s' * (shards > 1)},"
+    if best.diverged:
+        return Verdict(shards, None, [], f"{opening} every order diverged: try a lower --lr.")
+    if not others:
+        sentence = f"{opening} only {best.order} was run, so there is no winner."
+        return Verdict(shards, None, [best.order], sentence)
+    leaders = [best.order, *(arm.order for arm in others if not beats(best, arm))]
+    if len(leaders) > 1:
+        subject = "one seed" if seeds == 1 else f"{seeds} seeds"
+        behind = [arm.order for arm in others if arm.order not in leaders]
+        sentence = f"{opening} {subject} cannot tell {listed(leaders)} apart"
+        sentence += f"; {best.order} did beat {listed(behind)}." if behind else "."
+        return Verdict(shards, None, leaders, sentence)
+    second = others[0]
+    if second.diverged:
+        how = "every other order diverged"
+    elif best.lowest is None:
+        lead = second.score - best.score
+        how = f"its objective ended {lead:.2g} below that of {second.order}, the next best"
+    else:
+        ratio = float(np.exp(second.score - best.score))
+        times = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
+        how = f"its objective ended {times}× closer to the optimum than that of {second.order}, the next best"
+    return Verdict(shards, best.order, leaders, f"{opening} {best.order} won: {how}.")
+
+
+def epochs_to_reach(arm: Arm, target: float) -> float | None:
+    """Between two evaluations the mean objective is taken to fall in a straight line."""
+    epochs, objective = arm.curve("epoch")[0], arm.curve("objective").mean(axis=0)
+    reached = np.flatnonzero(objective <= target)
+    if len(reached) == 0:
+        return None
+    if (first := reached[0]) == 0:
+        return float(epochs[0])
+    return float(np.interp(target, objective[[first, first - 1]], epochs[[first, first - 1]]))
+
+
+def speed_ups(arms: list[Arm], target: float | None) -> list[SpeedUp]:
+    """Of one order, fewest shards first. The default target is the lowest that all of them reach."""
+    sound = [arm for arm in arms if not arm.diverged]
+    if len(sound) < 2 or sound[0] is not arms[0]:
+        return []
+    if target is None:
+        target = max(float(arm.curve("objective").mean(axis=0).min()) for arm in sound)
+    base = sound[0]
+    if (base_epochs := epochs_to_reach(base, target)) is None:
+        return []
+    found = []
+    for arm in sound:
+        if (epochs := epochs_to_reach(arm, target)) is not None:
+            ratio = arm.shards / base.shards * base_epochs / epochs
+            coarse = epochs == arm.curve("epoch")[0, 0] or base_epochs == base.curve("epoch")[0, 0]
+            found.append(SpeedUp(arm.order, arm.shards, target, epochs, ratio, bool(coarse)))
+    return found

@@ -1,0 +1,231 @@
+"""Trains every order on every shard count, step size and seed.
+
+All else is resolved once and held equal: the rows, the holdout, b, the epochs, λ and the optimiser.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+from threadpoolctl import threadpool_limits
+
+from croupier import limits
+from croupier.arrays import Array
+from croupier.data.dataset import Dataset
+from croupier.defaults import resolve
+from croupier.errors import InputError
+from croupier.orders import Order
+from croupier.orders.custom import OrderFunction
+from croupier.plan import Plan
+from croupier.spec import JobSpec
+from croupier.studies.bench import Bench, Outcome
+from croupier.studies.objective import Objective, Optimum, entries_in, find_optimum
+from croupier.submission import Request, Submission, parse_options, submission_on, write_attachment
+
+USUAL_ORDERS = ("global", "local", "once", "iid", "flipflop", "balanced")
+MOST_RUNS = 10_000
+# The search for the optimum holds the scaled rows in memory, at up to 12 bytes a number.
+MOST_ENTRIES_TO_SOLVE = 1 << 27
+# Rows that change shard are counted over this many epochs after the first.
+_EPOCHS_TRACED = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    orders: Sequence[str | OrderFunction] = ()  # none: those of USUAL_ORDERS that the model allows
+    shards: Sequence[int] = (JobSpec.shards,)
+    seeds: int = 3  # counted up from the request's own
+    step_sizes: Sequence[float] = ()  # none: the default for each shard count
+    evaluations_per_epoch: int = 1
+    optimum: bool = True
+
+    def check(self) -> None:
+        """Reads no data."""
+        for option, count in (
+            ("--seeds", self.seeds),
+            ("--evals-per-epoch", self.evaluations_per_epoch),
+        ):
+            if not (isinstance(count, int) and count >= 1):
+                raise InputError(f"{option} must be a whole number from 1 up, not {count!r}")
+        if not self.shards:
+            raise InputError("--shards names no shard count")
+        names = [order_name(order) for order in self.orders]
+        for option, values in (
+            ("--orders", names),
+            ("--shards", self.shards),
+            ("--lr", self.step_sizes),
+        ):
+            if repeated := [each for each in values if list(values).count(each) > 1]:
+                raise InputError(f"{option} names {repeated[0]} twice")
+        for shards, lr in product(self.shards, self.step_sizes or [None]):
+            JobSpec(shards=shards, lr=lr)
+        settings = len(self.orders or USUAL_ORDERS) * len(self.shards) * len(self.step_sizes or [0])
+        limits.check("runs in the grid", settings * self.seeds, MOST_RUNS)
+
+
+@dataclass(frozen=True)
+class Run:
+    order: str
+    shards: int
+    lr: float
+    seed: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Comparison:
+    plan: Plan  # of the largest shard count
+    runs: list[Run]
+    optimum: Optimum | None
+    on_cluster: bool
+    # By order and shard count: the share of rows whose shard is not that of the epoch before.
+    rows_moved: dict[tuple[str, int], float]
+    notes: list[str]
+
+
+def order_name(order: str | OrderFunction) -> str:
+    return order if isinstance(order, str) else getattr(order, "__name__", repr(order))
+
+
+def parse_orders(orders: Sequence[str | OrderFunction]) -> dict[str, Request]:
+    """Of each request, only the order counts."""
+    return {order_name(order): parse_options({"order": order}) for order in orders}
+
+
+def run_grid(
+    bench: Bench,
+    request: Request,
+    data: tuple[Dataset, Dataset | None],
+    grid: Grid,
+    orders: dict[str, Request] | None = None,
+) -> Comparison:
+    """`orders` is `parse_orders(grid.orders)`, for a caller that has it already."""
+    grid.check()
+    train, test = data
+    plans = _plans(request.spec, train, test, grid)
+    widest = plans[-1]
+    usual = [name for name in USUAL_ORDERS if name != "balanced" or widest.signature.is_linear]
+    orders = orders or parse_orders(grid.orders or usual)
+    if "balanced" in orders and not widest.signature.is_linear:
+        resolve(replace(widest.spec, order="balanced"), train, test)  # refuses, and says why
+    optimum, notes = _solve(bench, widest, train) if grid.optimum else (None, [])
+    reference = {}
+    if optimum:
+        reference = dict([write_attachment(bench.scratch, "weights", optimum.weights)])
+
+    jobs: list[tuple[str, Plan, Submission]] = []
+    # Seeds are outermost, so that a machine's slow spell falls on all orders alike.
+    for seed, (name, order) in product(range(grid.seeds), orders.items()):
+        spec = replace(widest.spec, order=order.spec.order, seed=request.spec.seed + seed)
+        own = replace(request, spec=spec, order_function=order.order_function)
+        drawn = submission_on(own, train, test, bench.scratch)
+        for plan in plans:
+            spec = replace(
+                plan.spec,
+                order=drawn.spec.order,
+                sequences=drawn.spec.sequences,
+                seed=drawn.spec.seed,
+                reference=next(iter(reference), ""),
+            )
+            job = replace(drawn, spec=spec, attachments=drawn.attachments | reference)
+            jobs.append((name, replace(plan, spec=spec), job))
+
+    runs = _train(bench, jobs)
+    moved = {}
+    for name, plan, job in jobs:
+        if (name, plan.spec.shards) not in moved and plan.epochs > 1:
+            uploaded = job.attachments.get(plan.spec.sequences)
+            moved[name, plan.spec.shards] = share_moved(_order_of(plan, uploaded), plan.epochs)
+    return Comparison(widest, runs, optimum, bench.on_cluster, moved, [widest.notes[0], *notes])
+
+
+def _plans(spec: JobSpec, train: Dataset, test: Dataset | None, grid: Grid) -> list[Plan]:
+    """One for each shard count and step size, with the most shards last."""
+    if spec.eval_every and grid.evaluations_per_epoch > 1:
+        raise InputError("--eval-every and --evals-per-epoch say the same thing: choose one")
+    step_sizes: Sequence[float | None] = grid.step_sizes or [None]
+    plans = []
+    with np.errstate(all="ignore"), threadpool_limits(1):
+        widest = resolve(replace(spec, shards=max(grid.shards), lr=step_sizes[0]), train, test)
+        for shards, lr in product(sorted(grid.shards), step_sizes):
+            plan = replace(
+                widest, spec=replace(widest.spec, shards=shards, lr=lr or widest.spec.lr)
+            )
+            if lr is None and shards != widest.spec.shards:
+                plan = resolve(replace(plan.spec, lr=None), train, test)
+            if grid.evaluations_per_epoch > 1:
+                every = max(1, plan.geometry.steps_per_epoch // grid.evaluations_per_epoch)
+                plan = replace(plan, spec=replace(plan.spec, eval_every=every))
+            plans.append(plan)
+    return plans
+
+
+def _solve(bench: Bench, plan: Plan, train: Dataset) -> tuple[Optimum | None, list[str]]:
+    if not plan.signature.is_linear:
+        return None, ["The objective is not convex, so there is no one optimum to measure from."]
+    if entries_in(plan) > MOST_ENTRIES_TO_SOLVE:
+        limit = f"more than {MOST_ENTRIES_TO_SOLVE:,} numbers"
+        return None, [f"The optimum was not sought, since the rows hold {limit}."]
+    bench.observer.note("Solving for the optimum.")
+    if optimum := find_optimum(Objective(plan, train.rows)):
+        return optimum, []
+    return None, ["The search for the optimum did not settle. A larger --l2 would give it one."]
+
+
+def _train(bench: Bench, jobs: list[tuple[str, Plan, Submission]]) -> list[Run]:
+    recalled = [bench.recall(job) for _, _, job in jobs]
+    if done := sum(outcome is not None for outcome in recalled):
+        bench.observer.note(f"{done} of {len(jobs)} runs are done already, in {bench.out}.")
+    runs = []
+    for (name, plan, job), outcome in zip(jobs, recalled, strict=True):
+        shards, lr, seed = plan.spec.shards, plan.course.lr, plan.spec.seed
+        if outcome is None:
+            bench.observer.starting(
+                done, len(jobs), f"{name}, M = {shards}, lr {lr:.3g}, seed {seed}"
+            )
+            outcome, done = bench.run(job), done + 1
+        runs.append(Run(name, shards, lr, seed, outcome))
+    return runs
+
+
+def _order_of(plan: Plan, uploaded: Path | None) -> Order:
+    if plan.spec.order == "balanced":
+        return plan.order(partial(_unsigned_balance, plan.rows))
+    return plan.order(load_file(uploaded)["sequences"].__getitem__ if uploaded else None)
+
+
+def _unsigned_balance(rows: int, epoch: int) -> Array:
+    """Moves as many rows as `balanced`, whose signs only choose between two rows of one shard.
+
+    With an odd b a few pairs span two shards, and the count is then close but not exact.
+    """
+    sequence = np.arange(rows, dtype=np.uint32)
+    for _ in range(epoch):
+        sequence = np.concatenate([sequence[0::2], sequence[1::2][::-1]])
+    return sequence
+
+
+def share_moved(order: Order, epochs: int) -> float:
+    """The share of an epoch's rows that their shard did not have in the epoch before."""
+    geometry = order.geometry
+    if order.keeps_shards or geometry.shards == 1:
+        return 0.0
+    traced, moved = min(epochs - 1, _EPOCHS_TRACED), 0
+    held, before = np.zeros(geometry.rows, bool), None
+    for epoch in range(traced + 1):
+        dealt = [
+            np.concatenate(
+                [order.rows(epoch, step, shard) for step in range(geometry.steps_per_epoch)]
+            )
+            for shard in range(geometry.shards)
+        ]
+        for old, new in zip(before or [], dealt, strict=False):
+            held[old] = True
+            moved += len(np.unique(new[~held[new]]))
+            held[old] = False
+        before = dealt
+    return moved / (traced * geometry.rows)

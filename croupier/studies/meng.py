@@ -1,0 +1,177 @@
+"""Figures 1 and 2 of Meng et al., and a sweep over the insufficient shuffles of their section 5."""
+
+from dataclasses import replace
+from math import log, sqrt
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from croupier.data.dataset import Dataset
+from croupier.studies.advice import check_shuffle
+from croupier.studies.bench import Bench
+from croupier.studies.figures import LABELS, Drawn, drawing, plot_arms, plot_speed_up, point_style
+from croupier.studies.findings import Findings
+from croupier.studies.grid import Grid, run_grid
+from croupier.studies.page import FIGURES, Table, write_page
+from croupier.studies.recipes import find_file, read_rows, rearranged
+from croupier.studies.report import describe, ranking, speed_up_tables, write_results
+from croupier.submission import parse_options
+
+_LOGISTIC = {"model": "logistic", "intercept": False, "scale": "none", "batch_size": 5, "epochs": 4}
+_LOGISTIC |= {"schedule": "convex:100"}
+# The paper's three step sizes are read as candidates, not as stages.
+_NETWORK = {"model": "mlp:64,32,16", "batch_size": 20, "epochs": 10, "schedule": "constant"}
+_LOGISTIC_GRID = Grid(
+    ["global"], (1, 2, 4, 8, 16), 3, (2.0, 4.0, 8.0, 16.0), evaluations_per_epoch=8
+)
+_NETWORK_GRID = Grid(["global"], (1, 2, 4, 8), 3, (0.5, 0.05, 0.005))
+_ORDERS, _SHARDS = ("global", "iid", "local"), 8
+_RIFFLES = (1, 2, 3, 4, 6, 8, 12, 20, 32)
+_MOVES_PER_ROW = (0.25, 0.5, 1, 2, 4, 8, 20)
+_BLOCK_ROWS, _BLOCKS_IN_A_RUN = 100, (1, 2, 4, 16, 64)
+
+
+def reproduce(bench: Bench, folder: Path, quick: bool) -> list[str]:
+    """Returns the verdicts."""
+    rcv1_file = find_file(folder, "RCV1 training file", ("rcv1*train*", "rcv1*"))
+    cifar_file = find_file(folder, "CIFAR-10 training file", ("cifar*train*", "cifar*"))
+    rcv1, cifar = read_rows(bench, rcv1_file, quick), read_rows(bench, cifar_file, quick)
+
+    def study(name: str, data: Dataset, options: dict[str, Any], grid: Grid) -> Findings:
+        if quick:
+            options = options | {"epochs": 2}
+            shards, step_sizes = sorted({grid.shards[0], grid.shards[-1]}), grid.step_sizes[:3][-1:]
+            grid = replace(
+                grid, shards=shards, seeds=1, step_sizes=step_sizes, evaluations_per_epoch=1
+            )
+        request = parse_options(options | {"l2": 1 / sqrt(len(data))})
+        findings = Findings(run_grid(bench, request, (data, None), grid))
+        write_results(findings, bench.out / f"{name}.csv")
+        return findings
+
+    tasks = {}
+    for name, data, options, grid in (
+        ("RCV1", rcv1, _LOGISTIC, _LOGISTIC_GRID),
+        ("CIFAR-10", cifar, _NETWORK, _NETWORK_GRID),
+    ):
+        scaling = study(f"{name.lower()}-shards", data, options, grid)
+        at_eight = replace(grid, orders=_ORDERS, shards=[_SHARDS])
+        tasks[name] = scaling, study(f"{name.lower()}-orders", data, options, at_eight)
+
+    # A weak shuffle hides on a file that is mixed already, and so it does when a sorted file is cut
+    # into shards, which gives every step its share of each class. So: sorted rows, and one shard.
+    ordered = rearranged(bench, rcv1, np.argsort(rcv1.rows.labels, kind="stable"))
+    families = _families(len(ordered), quick)
+    weak = [order for family in families.values() for order in family.values()]
+    lr = tasks["RCV1"][1].arms[0].lr
+    one_sequence = _LOGISTIC | {"batch_size": 5 * _SHARDS}
+    sweep = study("rcv1-shuffles", ordered, one_sequence, Grid(["global", *weak], [1], 3, [lr]))
+
+    figures = _draw(bench.out / FIGURES, tasks, sweep, families)
+    verdicts = [f"{name}: {orders.verdicts[0].sentence}" for name, (_, orders) in tasks.items()]
+    tables = [
+        replace(table, title=f"{name}: {table.title[0].lower()}{table.title[1:]}")
+        for name, (scaling, orders) in tasks.items()
+        for table in (*speed_up_tables(scaling), ranking(orders))
+    ]
+    notes = [f"The files are {rcv1_file.name} and {cifar_file.name}."]
+    notes += [
+        f"{name}: {note}" for name, (scaling, _) in tasks.items() for note in describe(scaling)
+    ]
+    title = "Meng et al.: distributed SGD with shuffling" + " (quick setting)" * quick
+    write_page(bench.out, title, verdicts, [*tables, _sweep_table(sweep)], figures, notes)
+    return verdicts
+
+
+def _families(rows: int, quick: bool) -> dict[str, dict[float, str]]:
+    """Under each axis label, the orders by their place on that axis."""
+    some = slice(None, None, 4 if quick else 1)
+    return {
+        "Riffles $K$": {count: f"riffle:{count}" for count in _RIFFLES[some]},
+        "Top-to-random moves, $K/n$": {
+            share: f"top-to-random:{max(1, round(share * rows))}" for share in _MOVES_PER_ROW[some]
+        },
+        f"Blocks of {_BLOCK_ROWS} rows in a run": {
+            count: f"blocks:{_BLOCK_ROWS},{count}" for count in _BLOCKS_IN_A_RUN[some]
+        },
+    }
+
+
+def _sweep_table(sweep: Findings) -> Table:
+    plan, rows = sweep.comparison.plan, []
+    threshold = sqrt(plan.geometry.step_rows) / plan.rows
+    for arm in sweep.arms:
+        error = check_shuffle(replace(plan, spec=replace(plan.spec, order=arm.order)))
+        epsilon = [f"{error.epsilon:.2g}", error.kind] if error else ["0", "exact"]
+        rows.append(
+            [
+                arm.order,
+                *epsilon,
+                "diverged" if arm.diverged else f"{arm.final(_excess(sweep)):.1e}",
+            ]
+        )
+    remark = f"Meng's threshold for ε is {threshold:.2g}. One shard, and n·ln n = {plan.rows * log(plan.rows):,.0f}."
+    header = ["Order", "ε", "Which is", "F − F*" if sweep.has("gap") else "Objective"]
+    return Table("RCV1, sorted by label: insufficient shuffles", header, rows, remark)
+
+
+def _excess(findings: Findings) -> str:
+    return "gap" if findings.has("gap") else "objective"
+
+
+def _draw(
+    folder: Path,
+    tasks: dict[str, tuple[Findings, Findings]],
+    sweep: Findings,
+    families: dict[str, dict[float, str]],
+) -> list[Drawn]:
+    with drawing(folder, "meng-figure-1", 4, one_legend=False) as axes:
+        for row, (name, (scaling, _)) in enumerate(tasks.items()):
+            curves, speed_up = axes[2 * row : 2 * row + 2]
+            plot_arms(
+                curves, scaling.arms, "epoch", _excess(scaling), lambda arm: f"M = {arm.shards}"
+            )
+            plot_speed_up(speed_up, scaling)
+            curves.set_title(f"({'ac'[row]}) {name}")
+            speed_up.set_title(f"({'bd'[row]}) {name}")
+    with drawing(folder, "meng-figure-2", 4, one_legend=False) as axes:
+        panels = [(rival, name) for rival in _ORDERS[1:] for name in tasks]
+        for each, letter, (rival, name) in zip(axes, "abcd", panels, strict=True):
+            orders = tasks[name][1]
+            pair = [arm for arm in orders.arms if arm.order in ("global", rival)]
+            plot_arms(each, pair, "epoch", _excess(orders))
+            each.set_title(f"({letter}) {name}, $M$ = {_SHARDS}")
+    with drawing(folder, "meng-shuffles", 3, one_legend=False, columns=3) as axes:
+        metric = _excess(sweep)
+        last = {arm.order: arm.curve(metric)[:, -1] for arm in sweep.arms if not arm.diverged}
+        for each, (label, family) in zip(axes, families.items(), strict=True):
+            places = [place for place, order in family.items() if order in last]
+            values = np.array([last[family[place]] for place in places]).reshape(-1, sweep.seeds)
+            style, name = point_style(1), next(iter(family.values())).partition(":")[0]
+            each.plot(places, values.mean(axis=1), label=name, **style)
+            each.fill_between(
+                places,
+                values.min(axis=1),
+                values.max(axis=1),
+                color=style["color"],
+                alpha=0.15,
+                linewidth=0,
+            )
+            if "global" in last:
+                each.axhline(last["global"].mean(), color=point_style(0)["color"], label="global")
+            each.set(xscale="log", yscale="log", xlabel=label, ylabel=f"Last {LABELS[metric]}")
+            each.set_xticks(places[::2], [f"{place:g}" for place in places[::2]])
+            each.set_xticks([], minor=True)
+        limits = np.array([each.get_ylim() for each in axes])
+        for each in axes:
+            each.set_ylim(limits.min(), limits.max())
+    return [
+        Drawn(
+            "meng-figure-1", "Figure 1: global shuffling on more and more shards, and its speed-up."
+        ),
+        Drawn(
+            "meng-figure-2", "Figure 2: global shuffling against iid sampling, and against local."
+        ),
+        Drawn("meng-shuffles", "Insufficient shuffles of RCV1, sorted by label."),
+    ]

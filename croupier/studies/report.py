@@ -1,0 +1,197 @@
+"""Writes a comparison's folder: results.csv, report.html and figures/."""
+
+import csv
+from dataclasses import asdict
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from croupier.data.readers.spreadsheet import cell
+from croupier.studies.figures import draw_comparison
+from croupier.studies.findings import CONFIDENCE, Arm, Findings
+from croupier.studies.page import FIGURES, REPORT, RESULTS, Table, write_page
+from croupier.tensorfile import replacing
+
+_FIRST_METRICS = ("epoch", "step", "objective")
+_FIGURE_NAMES = (
+    "objective",
+    "test-accuracy",
+    "test-rmse",
+    "gap",
+    "distance",
+    "speed-up",
+    "rows-moved",
+)
+
+
+def write_report(findings: Findings, out: Path, title: str) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    write_results(findings, out / RESULTS)
+    for name in _FIGURE_NAMES:  # an earlier grid may have had figures that this one lacks
+        for ending in "svg", "pdf":
+            (out / FIGURES / f"{name}.{ending}").unlink(missing_ok=True)
+    figures = draw_comparison(findings, out / FIGURES)
+    verdicts = [verdict.sentence for verdict in reversed(findings.verdicts)]
+    tables = [ranking(findings), *speed_up_tables(findings), *_step_sizes(findings)]
+    write_page(out, title, verdicts, tables, figures, describe(findings))
+
+
+def write_results(findings: Findings, path: Path) -> None:
+    """A line for each evaluation of each run, and one for a run that diverged."""
+    present = {
+        name for run in findings.comparison.runs for each in run.outcome.metrics for name in each
+    }
+    metrics = [*_FIRST_METRICS, *sorted(present - set(_FIRST_METRICS))]
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(
+            ["order", "shards", "step_size", "best_step_size", "seed", "state", *metrics]
+        )
+        for arm in findings.tried:
+            best = int(any(arm is each for each in findings.arms))
+            for run in arm.runs:
+                state = "diverged" if run.outcome.divergence else "succeeded"
+                for each in run.outcome.metrics or [{}]:
+                    values = [_finite(each.get(name)) for name in metrics]
+                    writer.writerow(
+                        map(cell, [arm.order, arm.shards, arm.lr, best, run.seed, state, *values])
+                    )
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and isfinite(value) else None
+
+
+def _ranked(findings: Findings) -> list[Arm]:
+    return sorted(findings.arms, key=lambda arm: (-arm.shards, arm.score))
+
+
+def ranking(findings: Findings) -> Table:
+    columns = [("Objective", "objective", ".6g")]
+    if findings.has("distance"):
+        columns += [("F − F*", "gap", ".1e"), ("‖w − w*‖²", "distance", ".1e")]
+    if findings.test_metric == "test_accuracy":
+        columns.append(("Test accuracy", "test_accuracy", ".2%"))
+    elif findings.test_metric:
+        columns.append(("Test RMSE", "test_rmse", ".5g"))
+    columns.append(("Seconds", "train_seconds", ".2f"))
+    remark = "The mean over the seeds, best first."
+    if findings.comparison.on_cluster:
+        columns.append(("MB fetched", "megabytes", ".1f"))
+        remark += " Workers keep the rows that fit their caches, so later runs may fetch none."
+    rows = []
+    for arm in _ranked(findings):
+        values = [
+            "diverged" if arm.diverged else format(arm.final(name), form)
+            for _, name, form in columns
+        ]
+        moved = findings.comparison.rows_moved.get((arm.order, arm.shards))
+        rows.append(
+            [
+                arm.order,
+                str(arm.shards),
+                f"{arm.lr:.3g}",
+                *values,
+                "–" if moved is None else f"{moved:.0%}",
+            ]
+        )
+    header = ["Order", "M", "lr", *(title for title, _, _ in columns), "Rows moved"]
+    return Table("After the last epoch", header, rows, remark)
+
+
+def speed_up_tables(findings: Findings) -> list[Table]:
+    rows = [
+        [
+            each.order,
+            str(each.shards),
+            f"{each.target:.6g}",
+            f"{each.epochs:.2f}",
+            f"{each.speed_up:.2f}" + "*" * each.coarse,
+        ]
+        for each in findings.speed_ups
+    ]
+    remark = "It counts steps, and so leaves out the cost of communication."
+    if any(each.coarse for each in findings.speed_ups):
+        remark += (
+            " * The target was met at the first evaluation: --evals-per-epoch gives a finer figure."
+        )
+    return (
+        [Table("Speed-up", ["Order", "M", "Target objective", "Epochs", "M/α"], rows, remark)]
+        if rows
+        else []
+    )
+
+
+def _step_sizes(findings: Findings) -> list[Table]:
+    if len(findings.tried) == len(findings.arms):
+        return []
+    rows = []
+    for best in _ranked(findings):
+        tried = findings.candidates(best.order, best.shards)
+        cells = [
+            "diverged" if arm.diverged else "▸ " * (arm is best) + f"{arm.final('objective'):.7g}"
+            for arm in tried
+        ]
+        rows.append([best.order, str(best.shards), *cells])
+    remark = (
+        "The last objective at each step size. ▸ marks the one that the rest of this page uses."
+    )
+    if any(map(findings.at_the_edge, findings.arms)):
+        remark += " Where that is the smallest or the largest, one beyond it might do better."
+    return [
+        Table("Step sizes", ["Order", "M", *(f"lr {arm.lr:.3g}" for arm in tried)], rows, remark)
+    ]
+
+
+def describe(findings: Findings) -> list[str]:
+    comparison = findings.comparison
+    plan, spec, first = comparison.plan, comparison.plan.spec, findings.arms[0].runs[0].seed
+    measure = "log(F − F*)" if comparison.optimum else "objective"
+    notes = [
+        f"{plan.rows:,} rows of {plan.signature.description.features:,} features. {comparison.notes[0]}",
+        f"{plan.epochs:,} epochs with {spec.batch_size} rows a shard a step; {spec.optimizer} with the "
+        f"schedule {spec.schedule}; λ = {spec.l2:.3g}.",
+        f"Every order ran on the same seeds: {findings.seeds}, from {first}. An order wins if it beats each "
+        f"other order in a paired t-test at {CONFIDENCE:.0%} on the last training {measure}.",
+        "The runs were on a cluster."
+        if comparison.on_cluster
+        else "The runs were inside one process, so their times include no communication.",
+        *comparison.notes[1:],
+    ]
+    if comparison.optimum:
+        notes.append(
+            f"The minimum, by Newton's method, is F* = {comparison.optimum.objective:.10g}."
+        )
+    if len(findings.shards) == 1:
+        notes.append("A speed-up needs several shard counts, as in --shards 1,8.")
+    elif not findings.speed_ups:
+        notes.append(
+            "There is no speed-up, since the runs with the fewest shards missed the target."
+        )
+    return notes
+
+
+def summary(findings: Findings, out: Path) -> dict[str, Any]:
+    """What `--json` prints."""
+    metrics = [
+        name for name in ("objective", "distance", findings.test_metric, "train_seconds") if name
+    ]
+    optimum = findings.comparison.optimum
+    return {
+        "verdicts": [asdict(verdict) for verdict in findings.verdicts],
+        "results": [
+            {"order": arm.order, "shards": arm.shards, "lr": arm.lr, "diverged": arm.diverged}
+            | {
+                name: None if arm.diverged else _finite(arm.final(name))
+                for name in filter(findings.has, metrics)
+            }
+            | {"rows_moved": findings.comparison.rows_moved.get((arm.order, arm.shards))}
+            for arm in _ranked(findings)
+        ],
+        "speed_ups": [asdict(each) for each in findings.speed_ups],
+        "lowest_objective": optimum and optimum.objective,
+        "report": str(out / REPORT),
+    }

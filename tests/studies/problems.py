@@ -1,0 +1,9 @@
+from croupier.defaults import resolve
+from croupier.submission import parse_options, read_submission
+
+
+def planned(folder, source, **options):
+    """The plan and the stored training rows."""
+    folder.mkdir(exist_ok=True)
+    job = read_submission(parse_options(options), source, None, folder, lambda _: None)
+    return resolve(job.spec, job.train, None), job.train

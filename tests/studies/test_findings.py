@@ -1,0 +1,85 @@
+"""The statistics, on made-up curves."""
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+from croupier.orders import Geometry, make_order
+from croupier.studies.bench import Outcome
+from croupier.studies.findings import Arm, beats, judge, speed_ups
+from croupier.studies.grid import Run, share_moved
+
+
+def arm(order, curves, shards=4, lowest=None):
+    """A curve for each seed: its objectives, its last objective alone, or None if it diverged."""
+    runs = []
+    for seed, curve in enumerate(curves):
+        outcome = Outcome([], divergence="diverged")
+        if curve is not None:
+            values = enumerate(np.atleast_1d(curve), 1)
+            outcome = Outcome([{"epoch": epoch, "objective": each} for epoch, each in values])
+        runs.append(Run(order, shards, 0.1, seed, outcome))
+    return Arm(order, shards, 0.1, runs, lowest, rounding=1e-14)
+
+
+def test_pairing_finds_a_lead_far_smaller_than_the_spread():
+    verdict = judge([arm("b", [1.010, 2.011, 3.009]), arm("a", [1, 2, 3])])
+    assert (
+        verdict.sentence
+        == "With 4 shards, a won: its objective ended 0.01 below that of b, the next best."
+    )
+
+
+def test_the_test_is_scipys():
+    generator, outcomes = np.random.default_rng(0), set()
+    for _ in range(100):
+        first, second = generator.normal(size=(2, 4)) + np.array([[0], [2]])
+        expected = ttest_rel(second, first, alternative="greater").pvalue < 0.025
+        assert beats(arm("a", first), arm("b", second)) == expected
+        outcomes.add(expected)
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("curves", "ending"),
+    [
+        (
+            [[1, 2, 3], [2, 1, 3.1], [11, 12, 13]],
+            "3 seeds cannot tell a and b apart; a did beat c.",
+        ),
+        ([[1], [5]], "one seed cannot tell a and b apart."),
+        ([[0.5, 0.5], [0.5 + 1e-16, 0.5 + 1e-16]], "2 seeds cannot tell a and b apart."),
+        ([[1, 1], [0, None]], "a won: every other order diverged."),
+        ([[None], [None]], "every order diverged: try a lower --lr."),
+        ([[1, 2]], "only a was run, so there is no winner."),
+    ],
+)
+def test_verdicts(curves, ending):
+    assert judge(
+        [arm(name, each) for name, each in zip("abc", curves, strict=False)]
+    ).sentence.endswith(ending)
+
+
+def test_a_known_optimum_makes_the_lead_a_ratio():
+    near, far = arm("a", [1.001, 1.002], lowest=1), arm("b", [1.5, 2.0], lowest=1)
+    assert "a won: its objective ended 500× closer" in judge([near, far]).sentence
+
+
+def test_the_speed_up_is_m_over_alpha():
+    arms = [arm("a", [[9, 5, 3, 2]], shards=1), arm("a", [[9, 8, 6, 4]], shards=4)]
+    assert [(each.target, each.epochs, each.speed_up) for each in speed_ups(arms, None)] == [
+        (4, 2.5, 1),
+        (4, 4, 4 / (4 / 2.5)),
+    ]
+    assert [each.shards for each in speed_ups(arms, 3)] == [1]
+    assert speed_ups(arms, 1) == []
+    assert all(each.coarse for each in speed_ups(arms, 10))
+
+
+@pytest.mark.parametrize(
+    ("name", "share"), [("global", 0.75), ("flipflop", 0.375), ("local", 0), ("once", 0)]
+)
+def test_rows_moved(name, share):
+    assert share_moved(make_order(name, Geometry(4000, 4, 50), 0), 10) == pytest.approx(
+        share, abs=0.02
+    )
