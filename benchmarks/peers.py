@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -38,7 +39,14 @@ def write_ddp_work(submission, path):
 def ddp(work, steps, sparse_gradient=False):
     """Its steps per second, and the seconds from launch to its first step."""
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    command += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
     command += [HERE / "ddp_peer.py", work, "--steps", str(steps)]
     command += ["--sparse-gradient"] if sparse_gradient else []
     variables = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -48,3 +56,41 @@ def ddp(work, steps, sparse_gradient=False):
         raise RuntimeError(done.stderr)
     answer = json.loads(done.stdout)
     return answer["steps_per_s"], answer["first_step_at"] - launched
+
+
+def empty_round(folder, submission, rounds):
+    """Rounds per second, with messages of the mean size of this job's pulls and pushes."""
+    plan = resolve(submission.spec, submission.train, None)
+    order, features = plan.order(), submission.train.rows.features
+    touched = np.mean([len(set(features[order.rows(0, step, 0)].indices)) for step in range(200)])
+    sizes = str(int(8 * touched) + 32), str(int(12 * touched) + 48)
+    command = [sys.executable, HERE / "empty_round.py", f"unix:{folder}/empty", str(rounds), *sizes]
+    return float(subprocess.check_output(command))
+
+
+def sgd_classifier(submission):
+    """Rows per second of scikit-learn's logistic SGD."""
+    from sklearn.linear_model import SGDClassifier
+
+    rows, epochs = submission.train.rows, submission.spec.epochs
+    matrix = rows.features.to_scipy().copy()
+    matrix.indptr, matrix.indices = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
+    peer = SGDClassifier("log_loss", alpha=1 / len(rows), max_iter=epochs, tol=None)
+    began = time.perf_counter()
+    peer.fit(matrix, rows.labels)
+    return epochs * len(rows) / (time.perf_counter() - began)
+
+
+def vowpal_wabbit(*arguments):
+    """The seconds that it ran, less its start-up, and its mean loss."""
+    script = (
+        "import sys, time, vowpalwabbit\n"
+        "began = time.perf_counter()\n"
+        "vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()\n"
+        "print(time.perf_counter() - began)"
+    )
+    command = [sys.executable, "-c", script, "--loss_function", "logistic", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return float(done.stdout.split()[-1]), float(
+        re.search(r"average loss = (\S+)", done.stderr + done.stdout)[1]
+    )

@@ -56,7 +56,10 @@ def train(
                 state = stack.enter_context(run_state(Path(out), resume, overwrite))
         if not isinstance(progress, Observer):
             progress = stack.enter_context(display()) if progress else Observer()
-        with scratch_folder() as folder, open_engine(place, state, request.model_file) as engine:
+        with (
+            scratch_folder() as folder,
+            open_engine(place, state, request.model_file, folder) as engine,
+        ):
             submission = read_submission(request, data, test, folder, progress.note)
             if state and check_same_run(state, submission):
                 progress.note("Resuming the interrupted run.")

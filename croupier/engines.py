@@ -15,11 +15,11 @@ from croupier import algorithm
 from croupier.client import Client
 from croupier.cluster import LocalCluster, local_cluster
 from croupier.environment import describe_environment
-from croupier.errors import InputError, JobFailedError, StorageError
+from croupier.errors import InputError, StorageError
 from croupier.jobfolder import JobFolder, checkpoint_pause_s
 from croupier.materials import gather_materials, make_plan
 from croupier.models.base import Equipment
-from croupier.models.catalog import make_model
+from croupier.models.catalog import borrowed_process, make_model
 from croupier.observer import Observer, Progress
 from croupier.result import Result
 from croupier.scratch import scratch_folder
@@ -71,9 +71,15 @@ class Place:
 
 @contextmanager
 def open_engine(
-    place: Place, state_dir: Path | None = None, model_file: Path | None = None
+    place: Place,
+    state_dir: Path | None = None,
+    model_file: Path | None = None,
+    scratch: Path | None = None,
 ) -> Iterator[Engine]:
-    """A local engine keeps its checkpoints in `state_dir`, and may load `model_file`."""
+    """A local engine keeps its checkpoints in `state_dir`, and may load `model_file`.
+
+    A local cluster removes the folder `scratch` as it stops, even if this process is killed.
+    """
     with ExitStack() as stack:
         if place.address:
             client = stack.enter_context(place.client())
@@ -92,7 +98,7 @@ def open_engine(
             ]
             options += [] if place.shared_memory else ["--no-shared-memory"]
             cluster = stack.enter_context(
-                local_cluster(place.workers or DEFAULT_WORKERS, state_dir, options)
+                local_cluster(place.workers or DEFAULT_WORKERS, state_dir, options, scratch)
             )
             client = stack.enter_context(
                 Client(cluster.address, cluster.credentials, wait_s=_LOCAL_START_WITHIN_S)
@@ -135,7 +141,7 @@ class OnLocalCluster(OnCluster):
             if update.job.storage_error and update.job.step == update.job.steps:
                 raise StorageError(update.job.storage_error)
             if update.job.reason.startswith("No worker can"):
-                raise JobFailedError(update.job.reason)
+                raise InputError(update.job.reason)
             self._cluster.revive()
         return client.fetch(name, submission.model_file)
 
@@ -152,11 +158,15 @@ class InProcess:
             submission.train,
             submission.test,
         )
-        with np.errstate(all="ignore"), threadpool_limits(1):
+        with (
+            borrowed_process(submission.spec.model),
+            np.errstate(all="ignore"),
+            threadpool_limits(1),
+        ):
             plan = make_plan(submission.spec, train, test, submission.attachments.__getitem__)
             for note in plan.notes:
                 observer.note(note)
-            model = make_model(plan.signature, plan.spec.seed, self._equipment)
+            model = make_model(plan.signature, plan.spec.seed, self._equipment, plan.spec.threads)
             training = Training(
                 plan, gather_materials(plan, train, submission.attachments.__getitem__)
             )

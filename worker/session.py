@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import traceback
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import grpc
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from croupier.errors import CroupierError
 from croupier.models.base import Equipment, ModelUnavailableError
 from croupier.models.catalog import make_model
 from croupier.rpc.channels import Metadata
@@ -101,7 +103,7 @@ class Session:
             return desk.answer(task, payload)
         except SupplyError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not isinstance(error, OvertakenError):
                 log.warning("Step %d raised %r", task.step, error)
             return FromWorker(
@@ -141,7 +143,7 @@ class Session:
             with np.errstate(all="ignore"):
                 plan = supply.plan(workshop.cache.folder)
                 equipment = Equipment(settings.model_files, settings.device)
-                model = make_model(plan.signature, plan.spec.seed, equipment)
+                model = make_model(plan.signature, plan.spec.seed, equipment, plan.spec.threads)
                 order = plan.order(supply.sequence)
                 if whole := whole_data(plan, opening, workshop.cache, supply):
                     desk = Desk(Calculator(plan, model, order, whole))
@@ -150,6 +152,8 @@ class Session:
                         plan, order, opening, workshop.cache, supply, workshop.fetcher
                     )
                     desk = Desk(Calculator(plan, model, order, dealt), dealt.own)
+        except SystemExit as error:
+            raise RuntimeError("the model called sys.exit") from error
         finally:
             workshop.trail.mark(Trail.LOADING)
         return desk, Ready(
@@ -161,4 +165,7 @@ class Session:
 
 
 def _traceback() -> str:
-    return traceback.format_exc()[-_TRACEBACK_CHARACTERS:]
+    # A model's own errors hold the user's traceback already, without our frames.
+    error = sys.exception()
+    text = str(error) if isinstance(error, CroupierError) else traceback.format_exc()
+    return text[-_TRACEBACK_CHARACTERS:]

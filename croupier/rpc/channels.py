@@ -5,6 +5,7 @@ from typing import Any
 import grpc
 
 from croupier import limits
+from croupier.rpc.addresses import check_address
 from croupier.rpc.credentials import Credentials
 
 API_VERSION, API_VERSION_KEY = "1", "croupier-api"
@@ -54,6 +55,7 @@ _CHANNEL_OPTIONS: Options = [
 
 def open_channel(address: str, credentials: Credentials, api: Any = grpc) -> Any:
     """`api` is `grpc` or `grpc.aio`. To retry after a failure, open another."""
+    check_address("--address", address)
     if credentials.authority is None:
         return api.insecure_channel(address, _CHANNEL_OPTIONS)
     options = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", credentials.server_name)]

@@ -1,0 +1,33 @@
+"""Runs benchmarks, which need a quiet machine: python -m benchmarks --data DIR [NAME ...]"""
+
+import argparse
+import os
+from pathlib import Path
+
+from croupier.process import tune_process
+
+tune_process()
+
+from benchmarks import scale, speed  # noqa: E402
+from benchmarks.harness import HEADER, Bench  # noqa: E402
+from croupier.environment import describe_environment  # noqa: E402
+from croupier.scratch import scratch_folder  # noqa: E402
+
+groups = {"speed": speed.ALL, "scale": scale.ALL}
+groups |= {each.__name__: [each] for each in speed.ALL + scale.ALL}
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", default=["speed"], metavar="NAME", help=", ".join(groups))
+parser.add_argument(
+    "--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes"
+)
+parser.add_argument("--repeats", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(groups):
+    parser.error(f"{unknown.pop()} is not one of {', '.join(groups)}")
+chosen = [each for name in arguments.names for each in groups[name]]
+print(f"{os.cpu_count()} cores;", describe_environment("cpu"))
+if set(chosen) & set(speed.ALL):
+    print(HEADER)
+for benchmark in chosen:
+    with scratch_folder() as scratch:
+        benchmark(Bench(arguments.data, scratch, arguments.repeats))

@@ -1,0 +1,150 @@
+"""How cost grows with workers, parameters and rows. These read /proc, and so need Linux."""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from math import log2
+
+import psutil
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from benchmarks import click_rows, peers
+from benchmarks.harness import RCV1
+from croupier.engines import OnCluster
+from croupier.observer import Observer
+from croupier.rpc.channels import open_channel
+from croupier.rpc.credentials import read_credentials
+from tests.support import Cluster, make_data
+
+MB = 1e6
+
+
+def _cpu_s(process):
+    family = [process, *process.children(recursive=True)]
+    return sum(sum(each.cpu_times()[:2]) for each in family)
+
+
+def _status_bytes(pid, field):
+    with open(f"/proc/{pid}/status") as status:  # noqa: PTH123
+        return next((int(line.split()[1]) * 1024 for line in status if line.startswith(field)), 0)
+
+
+def many_workers(bench):
+    with Cluster(bench.folder()) as cluster:
+        master = psutil.Process(cluster.start_master("--no-tls").pid)
+        for count in (2, 8, 32, 64):
+            while len(cluster.workers) < count:
+                cluster.start_worker()
+                if len(cluster.workers) % 4 == 0 or len(cluster.workers) == count:
+                    cluster.await_workers(len(cluster.workers))
+            epochs = max(3, count // 2)
+            job = bench.job(RCV1, shards=count, batch_size=5, epochs=epochs)
+            name = cluster.client.create_job(job).name
+            while len(cluster.holders(name)) < count and cluster.client.job(name).step < 1:
+                time.sleep(0.05)
+            steps = cluster.client.job(name).steps
+            first, before = cluster.await_step(name, steps // 3).step, _cpu_s(master)
+            cluster.client.wait(name)
+            step_us = (_cpu_s(master) - before) / (steps - first) * 1e6
+            same = cluster.client.job(name).weights_sha256 == bench.run(job, 0).weights_sha256
+            print(
+                f"{count} workers and shards: master CPU {step_us:,.0f} µs a step, {step_us / count:.0f} a worker; bits of --workers 0: {same}",
+                flush=True,
+            )
+        idle = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
+        time.sleep(2)
+        before = sum(map(_cpu_s, idle))
+        time.sleep(10)
+        print(f"An idle worker: {(sum(map(_cpu_s, idle)) - before) / len(idle) / 10:.3%} of a core")
+
+
+def large_model(bench):
+    for shards in (2, 8):
+        job = bench.read(
+            make_data(8 * shards * 4, 3072, 10),
+            model="mlp:5700,5700",
+            shards=shards,
+            batch_size=8,
+            epochs=2,
+        )
+        with Cluster(bench.folder()) as cluster, ThreadPoolExecutor(1) as pool:
+            cluster.start(2, ["--no-shared-memory"])
+            running, slowest_s = (
+                pool.submit(OnCluster(cluster.client).run, job, None, Observer()),
+                0,
+            )
+            with open_channel(cluster.address, read_credentials(cluster.credentials)) as channel:
+                while not running.done():
+                    began = time.perf_counter()
+                    health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+                    slowest_s = max(slowest_s, time.perf_counter() - began)
+                    time.sleep(0.05)
+            result, peak = running.result(), _status_bytes(cluster.master.pid, "VmHWM")
+        size = sum(tensor.nbytes for tensor in result.model.tensors.values())
+        print(
+            f"{size // 4:,} parameters over TLS, M = {shards}: the master peaks at {peak / size:.1f}× "
+            f"the model (bound {5 + log2(shards):.0f}×); slowest health check {slowest_s:.2f} s; "
+            f"{result.job['train_seconds'] / result.job['steps']:.2f} s a step",
+            flush=True,
+        )
+
+
+def _train_and_watch_memory(*arguments):
+    """Seconds, the summary, and the peak private memory of each kind of process."""
+    command = [sys.executable, "-m", "croupier", "train", *map(str, arguments), "--json"]
+    began, peaks = time.perf_counter(), {}
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as client:
+        while client.poll() is None:
+            with suppress(psutil.Error, OSError, ValueError):
+                for process in (client, *client.children(recursive=True)):
+                    words = process.cmdline()
+                    role = words[words.index("-m") + 1]
+                    peaks[role] = max(peaks.get(role, 0), _status_bytes(process.pid, "RssAnon"))
+            time.sleep(0.1)
+        return time.perf_counter() - began, json.load(client.stdout), peaks
+
+
+def many_rows(bench):
+    test = bench.folder()
+    true_loss = click_rows.write(test / "parts", 400_000, 1)
+    for rows in (2_000_000, 20_000_000):
+        folder = bench.folder()
+        click_rows.write(folder / "parts", rows, 0)
+        options = "--test", test / "parts", "--label", click_rows.LABEL, "--out", folder / "out"
+        seconds, summary, peaks = _train_and_watch_memory(folder / "parts", *options)
+        memory = ", ".join(f"{role} {peak / MB:.0f} MB" for role, peak in peaks.items())
+        print(
+            f"{rows:,} click rows, from Parquet to saved model: {seconds:.0f} s, of which "
+            f"{summary['train_seconds']:.1f} in steps; test log loss {summary['test_log_loss']:.4f} "
+            f"(true model {true_loss:.4f}); private memory: {memory}",
+            flush=True,
+        )
+    click_rows.write_vw(folder / "train.vw", rows, 0)
+    click_rows.write_vw(test / "test.vw", 400_000, 1)
+    peers.vowpal_wabbit("-d", folder / "train.vw", "-b", 22, "-f", folder / "model")
+    _, loss = peers.vowpal_wabbit("-d", test / "test.vw", "-t", "-i", folder / "model")
+    print(f"Vowpal Wabbit on the same {rows:,} rows: test log loss {loss:.4f}")
+
+
+def long_order(bench):
+    script = (
+        "import resource, sys, time\n"
+        "from croupier.orders import Geometry, make_order\n"
+        "peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024\n"
+        "order, before, began = make_order('global', Geometry(int(sys.argv[1]), 8, 8), 0), peak(), time.time()\n"
+        "order.rows(0, 0, 0), order.rows(1, 0, 0)\n"
+        "print((time.time() - began) / 2, peak() - before)"
+    )
+    for rows in (20_000_000, 200_000_000):
+        seconds, size = map(
+            float, subprocess.check_output([sys.executable, "-c", script, str(rows)]).split()
+        )
+        print(
+            f"The global order of {rows:,} rows: {seconds:.1f} s an epoch, {size / rows:.1f} bytes a row"
+        )
+
+
+ALL = [many_workers, large_model, many_rows, long_order]
