@@ -1,16 +1,16 @@
-"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+"""A job's progress: a bar on a terminal, and plain lines elsewhere."""
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from time import monotonic
-from typing import Any
+from typing import Any, TextIO
 
 from croupier.logs import one_line
 from croupier.metrics import Metrics
 from croupier.observer import Observer, Progress
+from croupier.wording import duration
 
 _LINES_PER_JOB = 20
 # A long epoch still shows signs of life in a log.
@@ -33,13 +33,18 @@ def describe_metrics(metrics: Metrics) -> str:
     )
 
 
-class _Lines(Observer):
-    def __init__(self, every_evaluation: bool) -> None:
+class Display(Observer):
+    """Plain lines."""
+
+    def __init__(self, every_evaluation: bool, stream: TextIO) -> None:
+        self._stream = stream
+        # The master's own figure, if the caller has it. Otherwise it is measured here.
+        self.steps_per_s = 0.0
+        self._standing_at = -math.inf
         self._every_evaluation = every_evaluation
         self._latest: Progress | None = None
-        self._first: tuple[float, int] | None = (
-            None  # when the job was first seen moving, and where
-        )
+        # When the job was first seen moving, and where.
+        self._first: tuple[float, int] | None = None
         self._line_at = monotonic()
         self._told_step = 0.0
         self._waiting, self._waiting_since = "", math.inf
@@ -47,9 +52,16 @@ class _Lines(Observer):
     def note(self, text: str) -> None:
         self._print("\n".join(map(one_line, text.splitlines())))
 
+    def standing(self, lines: Sequence[str]) -> None:
+        """How things stand. These change all the time, so a log gets them only now and then."""
+        if lines and self._latest and monotonic() - self._standing_at > _LINE_EVERY_S:
+            self._standing_at = monotonic()
+            self._print(f"{self._epoch(self._latest)}  {self._pace(self._latest)}")
+            self.note("\n".join(lines))
+
     def _print(self, line: str) -> None:
         self._line_at = monotonic()
-        print(line, file=sys.stderr, flush=True)
+        print(line, file=self._stream, flush=True)
 
     def progress(self, progress: Progress) -> None:
         self._latest, now = progress, monotonic()
@@ -58,7 +70,9 @@ class _Lines(Observer):
         if progress.waiting and now - self._waiting_since > _WAIT_WORTH_TELLING_S:
             self._waiting_since = math.inf
             self.note(progress.waiting)
-        if self._first is None and not progress.waiting:
+        if progress.waiting:
+            self._first = None  # the wait says nothing about the pace after it
+        elif self._first is None:
             self._first = now, progress.step
         self._show(progress)
 
@@ -80,19 +94,25 @@ class _Lines(Observer):
         return f"epoch {min(progress.step // progress.steps_per_epoch + 1, epochs)}/{epochs}"
 
     def _pace(self, progress: Progress) -> str:
-        if self._first is None or progress.step <= self._first[1]:
-            return "starting"
-        steps_per_s = (progress.step - self._first[1]) / (monotonic() - self._first[0])
+        steps_per_s = self.steps_per_s
+        if not steps_per_s:
+            if self._first is None or progress.step <= self._first[1]:
+                return "starting"
+            steps_per_s = (progress.step - self._first[1]) / (monotonic() - self._first[0])
         rows_per_s = steps_per_s * progress.rows / progress.steps_per_epoch
-        left = timedelta(seconds=round((progress.steps - progress.step) / steps_per_s))
+        left = duration(max((progress.steps - progress.step) / steps_per_s, 1))
         return f"loss {progress.loss:.4g}  {rows_per_s:,.0f} rows/s  {left} left"
 
 
-class _Bar(_Lines):
-    def __init__(self, every_evaluation: bool, bar: Any) -> None:
-        super().__init__(every_evaluation)
+class _Bar(Display):
+    def __init__(self, every_evaluation: bool, stream: TextIO, bar: Any, footer: Any) -> None:
+        super().__init__(every_evaluation, stream)
         self._bar = bar
+        self._footer = footer
         self._task = bar.add_task("", total=None, pace="preparing")
+
+    def standing(self, lines: Sequence[str]) -> None:
+        self._footer.plain = "\n".join(map(one_line, lines))
 
     def _print(self, line: str) -> None:
         self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -109,18 +129,22 @@ class _Bar(_Lines):
 
 
 @contextmanager
-def display(every_evaluation: bool = False) -> Iterator[Observer]:
-    if not sys.stderr.isatty():
-        yield _Lines(every_evaluation)
+def display(every_evaluation: bool = False, stream: TextIO | None = None) -> Iterator[Display]:
+    """On standard error, unless `stream` is given."""
+    stream = stream or sys.stderr
+    if not stream.isatty():
+        yield Display(every_evaluation, stream)
         return
-    from rich import console, progress
+    from rich import console, live, progress, text
 
+    terminal, footer = console.Console(file=stream), text.Text(style="dim")
     columns = "{task.description}", progress.BarColumn(24), "{task.fields[pace]}"
-    with progress.Progress(
-        *columns,
-        console=console.Console(stderr=True),
+    bar = progress.Progress(*columns, console=terminal)
+    with live.Live(
+        get_renderable=lambda: console.Group(bar, footer) if footer.plain else bar,
+        console=terminal,
         transient=True,
         refresh_per_second=4,
         redirect_stdout=False,
-    ) as bar:
-        yield _Bar(every_evaluation, bar)
+    ):
+        yield _Bar(every_evaluation, stream, bar, footer)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import math
 import os
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 
 from croupier import modelfile
 from croupier.arrays import Array
+from croupier.curves import draw_curves
 from croupier.errors import InputError
 from croupier.jobfolder import MODEL, REPORT, STATE
 from croupier.metrics import Metrics
@@ -21,8 +23,11 @@ from croupier.plan import Plan
 from croupier.predictor import Predictor
 from croupier.tensorfile import Bundle, read_bundle, replacing, write_bundle
 
+CURVES = "curves.png"
 _FIRST_COLUMNS = ("epoch", "step", "objective")
 _COUNTS = ("step", "bytes_moved", "test_unseen_labels", "rows")
+
+log = logging.getLogger(__name__)
 
 
 def plain_metrics(metrics: Metrics) -> dict[str, float | None]:
@@ -46,7 +51,7 @@ def check_out_folder(out: Path, overwrite: bool) -> None:
 
 def clear_out_folder(out: Path) -> None:
     """Removes the files that described a model which has been replaced."""
-    for name in ("metrics.csv", "order.csv", "job.json", STATE):
+    for name in ("metrics.csv", "order.csv", "job.json", CURVES, STATE):
         (out / name).unlink(missing_ok=True)
 
 
@@ -116,8 +121,18 @@ class Result:
                 )
         with replacing(out / "job.json") as partial:
             partial.write_text(json.dumps(self.job, indent=2) + "\n")
+        self._write_curves(out / CURVES)
         write_bundle(out / STATE, "state", self.state)
         write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
+
+    def _write_curves(self, path: Path) -> None:
+        """matplotlib depends on the user's fonts and settings. A picture must not cost the model."""
+        try:
+            with replacing(path) as partial:
+                draw_curves(partial, self.metrics, self.job["spec"])
+        except Exception as error:
+            path.unlink(missing_ok=True)
+            log.warning("Cannot draw %s: %s", path, error)
 
     def _write_metrics(self, path: Path) -> None:
         columns = [*_FIRST_COLUMNS, *sorted(self.metrics[-1].keys() - set(_FIRST_COLUMNS))]

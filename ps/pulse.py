@@ -13,6 +13,8 @@ from ps.machine.state import Job, StepTimes
 
 _READINGS_FOR_RATE, _READINGS_FOR_STEP_TIME = 30, 5
 _STALLED_AFTER_S, _STALLED_AFTER_STEPS = 10.0, 5
+# Before it, workers fetch rows and compile code.
+_FIRST_STEP_WITHIN_S = 60.0
 _LOSSES_KEPT = 400
 
 
@@ -83,7 +85,7 @@ class Pulse:
         step = mean_step(job.times, self._recent()[0].times)
         pace = Pace(step_time=step or mean_step(job.times))
         still_s = now - last.at if job.times.steps == last.times.steps else 0.0
-        if still_s > max(_STALLED_AFTER_S, _STALLED_AFTER_STEPS * _total_s(pace.step_time)):
+        if still_s > self._patience_s(_total_s(pace.step_time)):
             pace.stalled, pace.diagnosis = True, self._why_stalled(still_s)
         elif step and now > first.at:
             pace.steps_per_second = (job.times.steps - first.times.steps) / (now - first.at)
@@ -93,19 +95,24 @@ class Pulse:
             settled = len(self._readings) >= _READINGS_FOR_STEP_TIME
             in_steps = _total_s(mean_step(job.times, first.times) or step) * pace.steps_per_second
             if settled and in_steps < 0.5:
-                rest = f"evaluation and {other_jobs} more" if other_jobs else "evaluation"
-                rest += " job" * bool(other_jobs) + "s" * (other_jobs > 1)
-                pace.diagnosis = (
-                    f"Less than half of the time goes to steps. The rest goes to {rest}."
-                )
+                rest = "evaluation and other jobs" if other_jobs else "evaluation"
+                pace.diagnosis = f"Steps get less than half of the time. The rest goes to {rest}."
             else:
                 pace.diagnosis = self._bottleneck(step)
         return pace
 
+    def _patience_s(self, step_s: float) -> float:
+        training = self._job.training
+        if not step_s:
+            return _FIRST_STEP_WITHIN_S
+        # An evaluation reads every row, so it may take as long as an epoch.
+        steps = training.plan.geometry.steps_per_epoch if training.phase is Phase.EVALUATE else 0
+        return max(_STALLED_AFTER_S, (_STALLED_AFTER_STEPS + steps) * step_s)
+
     def _why_stalled(self, still_s: float) -> str:
         job = self._job
-        doing = {Phase.INITIALISE: "initialising the model", Phase.EVALUATE: "an evaluation"}
-        text = f"No step for {duration(still_s)}, in {doing.get(job.training.phase, 'training')}."
+        doing = {Phase.INITIALISE: ", while initialising", Phase.EVALUATE: ", while evaluating"}
+        text = f"No step for {duration(still_s)}{doing.get(job.training.phase, '')}."
         missing = job.round.missing if job.round else 0
         if late := [seat.worker.name for seat in job.holders if seat.shards & missing]:
             more = f" and {len(late) - 3} more" if len(late) > 3 else ""

@@ -1,20 +1,74 @@
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from croupier.cli.options import connect, master_options
 from croupier.cli.printing import print_summary
+from croupier.logs import one_line
+from croupier.wording import describe_event, describe_share, describe_step
+
+if TYPE_CHECKING:
+    from croupier.display import Display
+    from croupier.v1.master_pb2 import JobUpdate
+
+_WORKERS_NAMED = 32
+
+
+class _Commentary:
+    """Tells what the web page shows around a job's curves, each thing when it changes."""
+
+    def __init__(self, display: "Display") -> None:
+        self._display = display
+        self._last_event = (0.0, 0)
+        self._shards = ""
+        self._stalled = False
+
+    def tell(self, update: "JobUpdate") -> None:
+        display, pace = self._display, update.job.pace
+        # After a reconnection the master sends earlier events again.
+        for event in update.events:
+            if event.time > self._last_event[0] or event.number > self._last_event[1]:
+                self._last_event = event.time, event.number
+                display.note(one_line(describe_event(event)))
+        shards = _describe_shards(update)
+        if shards and shards != self._shards:
+            display.note(one_line(shards))
+        if pace.stalled and not self._stalled:
+            display.note(one_line(pace.diagnosis))
+        self._shards, self._stalled = shards, pace.stalled
+        display.steps_per_s = pace.steps_per_second
+        moving = pace.HasField("seconds_left")
+        display.standing(
+            [describe_step(pace.step_time), one_line(pace.diagnosis)] if moving else []
+        )
+
+
+def _describe_shards(update: "JobUpdate") -> str:
+    if not any(share.shards for share in update.shares):
+        return ""
+    named = [f"{each.worker}: {describe_share(each)}" for each in update.shares[:_WORKERS_NAMED]]
+    more = len(update.shares) - len(named)
+    return "shards  " + "; ".join(named) + (f"; and {more} more workers" if more else "")
 
 
 @click.command("watch")
 @click.argument("name")
 @master_options
 def command(name: str, **master: Any) -> None:
-    """Follow the job NAME to its end. Stopping this command leaves the job running."""
+    """Follow the job NAME to its end: its scores, its shards, its events and what holds it back.
+
+    Stopping this command leaves the job running.
+    """
     from croupier.display import display
     from croupier.result import plain_metrics
 
-    with display(every_evaluation=True) as observer, connect(master, observer) as client:
-        job = client.wait(name)
+    with display(True, sys.stdout) as observer, connect(master, observer) as client:
+        commentary = _Commentary(observer)
+        for update in client.follow(name):
+            commentary.tell(update)
+    job = update.job
+    if job.pace.HasField("step_time"):
+        click.echo(describe_step(job.pace.step_time))
     facts = {"steps": job.steps, "rows": job.rows, "weights_sha256": job.weights_sha256}
     print_summary(plain_metrics(dict(job.metrics.values)) | facts)

@@ -1,29 +1,56 @@
-from typing import Any
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from croupier.cli.options import connect, json_option, master_options
-from croupier.cli.printing import print_messages, print_table
+from croupier.cli.printing import note, print_messages, print_table
+from croupier.logs import one_line
+from croupier.wording import describe_event, describe_share, duration
+
+if TYPE_CHECKING:
+    from croupier.v1.master_pb2 import Worker
+
+_EVENTS, _EVENTS_UNDER_THE_TABLE = 500, 8
+
+
+def _row(worker: "Worker") -> tuple[str, ...]:
+    shards = "; ".join(f"{each.job}: {describe_share(each)}" for each in worker.holdings)
+    answers = "; ".join(
+        duration(each.answer_seconds) if each.answer_seconds else "-" for each in worker.holdings
+    )
+    cpu, device = (worker.environment.get(key, "") for key in ("cpu", "device"))
+    return worker.name, shards or "idle", answers or "-", device, cpu
 
 
 @click.command("workers")
+@click.option("--events", is_flag=True, help="List joins, losses and restarts instead.")
 @master_options
 @json_option
-def command(as_json: bool, **master: Any) -> None:
-    """List the connected workers, and the shards that each holds."""
+def command(events: bool, as_json: bool, **master: Any) -> None:
+    """List the connected workers, the shards that each holds, and how fast it answers."""
     with connect(master) as client:
         workers = list(client.workers())
+        timeline = [each for each in client.events(limit=_EVENTS) if each.worker or not each.job]
     if as_json:
-        print_messages(workers)
-        return
-    rows = []
-    for worker in workers:
-        holdings = [
-            f"{each.job}: {each.reason or ','.join(map(str, each.shards))}"
-            for each in worker.holdings
+        print_messages(timeline if events else workers)
+    elif events:
+        rows = [
+            (
+                f"{datetime.fromtimestamp(each.time):%Y-%m-%d %H:%M:%S}",
+                each.kind,
+                each.worker or "-",
+                each.text.partition("\n")[0],
+            )
+            for each in timeline
         ]
-        environment = worker.environment
-        rows.append(
-            (worker.name, environment["cpu"], environment["device"], "; ".join(holdings) or "idle")
-        )
-    print_table(("name", "cpu", "device", "shards"), rows)
+        print_table(("time", "kind", "worker", "event"), rows)
+    else:
+        print_table(("name", "shards", "answers in", "device", "cpu"), map(_row, workers))
+        if not workers:
+            note("No worker is connected. Start one with croupier-worker.")
+        if sys.stdout.isatty():
+            click.echo()
+            for each in timeline[-_EVENTS_UNDER_THE_TABLE:]:
+                click.echo(one_line(describe_event(each)))

@@ -23,7 +23,7 @@ function summary(job) {
     h("div.heading", h("h2.title", job.name), badge(job), h("span.faint", facts)),
     problem && h(`div.notice.${job.storage_error ? "bad" : tone(job)}`,
       h("p", problem), details.length && h("pre", details.join("\n"))),
-    h("dl.figures",
+    (job.step || !problem) && h("dl.figures",
       figure(`epoch · ${done(job)} done`, [whole(epoch), h("span.faint", ` / ${whole(job.spec.epochs)}`)]),
       isUnfinished(job)
         ? [
@@ -85,7 +85,7 @@ function stepTime(job) {
   const share = (key) => `${Math.round((100 * seconds(key)) / total)}%`;
   return [
     title,
-    h("div.stack", PHASES.map(([key, , paint]) => h("span", { style: { width: share(key), background: paint } }))),
+    h("div.stack", PHASES.map(([key, , paint]) => seconds(key) && h("span", { style: { width: share(key), background: paint } }))),
     h("table.phases", h("tbody", PHASES.map(([key, label, paint]) => h("tr",
       h("td", swatch(paint), label),
       h("td.tight.right.faint", duration(seconds(key))),

@@ -25,18 +25,27 @@ export function showVerdict(shade, text, aside) {
   if (document.title !== title) document.title = title;
 }
 
-/** The worst thing that is true. */
-function verdict({ jobs, unfinished, now }, events) {
+/** The worst thing that is true, and the counts behind it. */
+function verdict({ jobs, unfinished, worker_count, now }, events) {
   const having = (test) => jobs.filter(test).length;
-  const recently = (kind) => events.filter((each) => each.kind === kind && now - each.time < RECENT_S);
+  const lately = (kind) => events.filter((each) => each.kind === kind && now - each.time < RECENT_S);
   const running = having((job) => job.state === "running");
   const [stalled, unsaved] = [having((job) => job.stalled), having((job) => job.storage_error)];
-  const failed = Math.min(recently("failed").length, having((job) => job.state === "failed"));
-  if (stalled) return ["bad", `${count(stalled, "job")} stalled`];
-  if (unsaved) return ["bad", `${count(unsaved, "job")} cannot be saved`];
-  if (unfinished > running) return ["warn", `${count(unfinished - running, "job")} waiting`];
-  if (failed) return ["bad", `${count(failed, "job")} just failed`];
-  return running ? ["good", "Training is healthy"] : ["plain", "Idle"];
+  // A failure stops being the headline once someone has submitted another job.
+  const lastCreated = lately("created").at(-1)?.number ?? 0;
+  const unanswered = lately("failed").filter((each) => each.number > lastCreated).length;
+  const failed = Math.min(unanswered, having((job) => job.state === "failed"));
+  const lost = lately("left").length;
+  const counts = [
+    `${count(running, "job")} running`,
+    count(worker_count, "worker"),
+    lost && `${lost} left in the last ${RECENT_S / 60} min`,
+  ].filter(Boolean).join(" · ");
+  if (stalled) return ["bad", `${count(stalled, "job")} stalled`, counts];
+  if (unsaved) return ["bad", `${count(unsaved, "job")} cannot be saved`, counts];
+  if (failed) return ["bad", `${count(failed, "job")} just failed`, counts];
+  if (unfinished > running) return ["warn", `${count(unfinished - running, "job")} waiting`, counts];
+  return running ? ["good", "Training is healthy", counts] : ["plain", "Idle", counts];
 }
 
 function jobRow(job, chosen) {
@@ -103,9 +112,7 @@ export function eventList(events) {
 }
 
 export function showOverview(overview, events, chosen, shown) {
-  const running = overview.jobs.filter((job) => job.state === "running").length;
-  const counts = `${count(running, "job")} running · ${count(overview.worker_count, "worker")}`;
-  showVerdict(...verdict(overview, events), counts);
+  showVerdict(...verdict(overview, events));
   fill(byId("jobs"), jobList(overview, chosen, shown));
   fill(byId("workers"), workerList(overview));
   fill(byId("events"), heading("Cluster timeline"), eventList(events));

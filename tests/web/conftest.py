@@ -1,0 +1,93 @@
+from contextlib import closing, suppress
+
+import pytest
+
+from benchmarks.observed import chromium, connect, find_chromium, sign_in
+from croupier.rpc.credentials import read_credentials
+from tests.support import Cluster, free_port, make_data, wait_until
+
+MARKUP = '<img src=x onerror="document.title=1">&amp;\'[red]'
+# Outlasts any test, and is evaluated every few steps.
+ENDLESS = {"epochs": 100_000, "batch_size": 1, "shards": 8, "schedule": "constant"}
+
+
+class Site(Cluster):
+    """A cluster whose master serves the page."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.http = f"127.0.0.1:{free_port()}"
+
+    def start_master(self, *options, **how):
+        master = super().start_master("--http", self.http, *options, **how)
+
+        def answers():
+            assert master.poll() is None, self.log()
+            with suppress(ConnectionError):
+                return self.request("/healthz").status == 200
+
+        self.client.connect()
+        wait_until(answers)
+        return master
+
+    @property
+    def secrets(self):
+        return read_credentials(self.credentials)
+
+    @property
+    def bearer(self):
+        return {"Authorization": f"Bearer {self.secrets.token}"}
+
+    def request(self, path, headers=None, method="GET", body=None):
+        with closing(connect(self.http, self.secrets)) as connection:
+            connection.request(method, path, body, headers or {})
+            reply = connection.getresponse()
+            reply.text = reply.read().decode()
+            return reply
+
+    def submit(self, name, **options):
+        return self.client.submit(make_data(400), make_data(100), name=name, **options)
+
+    def sign_in(self, page, fragment=""):
+        sign_in(page, self.http, self.secrets, fragment)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Nothing runs until the test starts it."""
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def running_site(tmp_path_factory):
+    """Two workers, and the finished jobs "good" and "bad"."""
+    with Site(tmp_path_factory.mktemp("site")) as site:
+        site.start(workers=2, master_options=["--log-format", "json"])
+        site.submit("good", epochs=6)
+        site.submit("bad", model="linear", lr=1e30, scale="none", epochs=50)
+        for name in ("good", "bad"):
+            list(site.client.watch(name))
+        yield site
+
+
+@pytest.fixture(scope="module")
+def browser():
+    pytest.importorskip("playwright")
+    if not find_chromium():
+        pytest.skip("Chromium is not installed")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=120_000)
+    page, faults = browser.new_page(ignore_https_errors=True), []
+    page.set_default_timeout(120_000)
+    page.on("pageerror", lambda error: faults.append(error))
+    yield page
+    page.close()
+    assert faults == []
