@@ -1,5 +1,7 @@
 """The three places where a job can run: this process, a local cluster, and a running master."""
 
+import os
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from croupier import algorithm
+from croupier import algorithm, limits
 from croupier.client import Client
 from croupier.cluster import LocalCluster, local_cluster
 from croupier.environment import describe_environment
@@ -91,12 +93,7 @@ def open_engine(
                 state_dir or stack.enter_context(scratch_folder()), equipment, bool(state_dir)
             )
         else:
-            options = [
-                "--device",
-                place.device,
-                *(["--models", str(model_file)] if model_file else []),
-            ]
-            options += [] if place.shared_memory else ["--no-shared-memory"]
+            options = _worker_options(place, model_file)
             cluster = stack.enter_context(
                 local_cluster(place.workers or DEFAULT_WORKERS, state_dir, options, scratch)
             )
@@ -104,6 +101,15 @@ def open_engine(
                 Client(cluster.address, cluster.credentials, wait_s=_LOCAL_START_WITHIN_S)
             )
             yield OnLocalCluster(client, cluster)
+
+
+def _worker_options(place: Place, model_file: Path | None) -> list[str]:
+    options = ["--device", place.device, *(["--models", str(model_file)] if model_file else [])]
+    if not place.shared_memory:
+        options.append("--no-shared-memory")
+    elif sys.platform == "linux" and "CROUPIER_CACHE_MIB" not in os.environ:
+        options += ["--cache-mib", str(limits.DATASET_BYTES >> 19)]  # they map the master's files
+    return options
 
 
 class OnCluster:

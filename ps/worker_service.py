@@ -3,6 +3,7 @@
 import asyncio
 import io
 import logging
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
@@ -52,10 +53,14 @@ def add_worker_service(master: Master, server: Any) -> None:
 class WorkerService(WorkersServicer):
     def __init__(self, master: Master) -> None:
         self._master = master
-        self._probe: Segment | None = None
+        self._welcome = api.ToWorker(kind=api.ToWorker.WELCOME)
         if master.settings.shared_memory:
             with suppress(OSError):
                 self._probe = Segment(0)
+                self._welcome.probe.CopyFrom(self._probe.message)
+                self._welcome.datasets_fd = os.open(
+                    master.settings.state_dir / "datasets", os.O_RDONLY
+                )
 
     @with_status
     async def Work(self, _: Any, context: Any) -> None:
@@ -67,13 +72,9 @@ class WorkerService(WorkersServicer):
                 f"incompatible versions: the master speaks worker protocol {WORKER_PROTOCOL} and "
                 f"this worker {first.hello.protocol}. Run the same release of Croupier on both"
             )
-        driver, outbox, assembler = (
-            self._master.driver,
-            Outbox(context.write),
-            Assembler[api.FromWorker](),
-        )
-        probe = self._probe.message if self._probe else None
-        outbox.put(frames(api.ToWorker(kind=api.ToWorker.WELCOME, probe=probe), ()))
+        driver, outbox = self._master.driver, Outbox(context.write)
+        assembler = Assembler[api.FromWorker]()
+        outbox.put(frames(self._welcome, ()))
         worker_id = driver.joined(first.hello, outbox)
         writer = asyncio.create_task(outbox.drain_forever())
         try:

@@ -6,6 +6,7 @@ import sys
 import traceback
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -54,13 +55,14 @@ class Session:
         self._desks: dict[int, Desk] = {}
         self._loading: dict[int, asyncio.Task[None]] = {}
         self._writing = asyncio.Lock()
-        self._shared_memory = False
+        # Set once the master has proved to be on this host.
+        self._masters_datasets: Path | None = None
 
     async def run(self, welcome: ToWorker) -> None:
         if self._workshop.settings.shared_memory and welcome.HasField("probe"):
             try:
                 attach(welcome.probe, writable=True)
-                self._shared_memory = True
+                self._masters_datasets = Path(f"/proc/{welcome.probe.pid}/fd/{welcome.datasets_fd}")
             except OSError:
                 pass  # another host, so gRPC carries the tensors
         assembler, trail = Assembler[ToWorker](), self._workshop.trail
@@ -145,7 +147,9 @@ class Session:
                 equipment = Equipment(settings.model_files, settings.device)
                 model = make_model(plan.signature, plan.spec.seed, equipment, plan.spec.threads)
                 order = plan.order(supply.sequence)
-                if whole := whole_data(plan, opening, workshop.cache, supply):
+                if whole := whole_data(
+                    plan, opening, workshop.cache, supply, self._masters_datasets
+                ):
                     desk = Desk(Calculator(plan, model, order, whole))
                 else:
                     dealt = DealtRows(
@@ -157,7 +161,7 @@ class Session:
         finally:
             workshop.trail.mark(Trail.LOADING)
         return desk, Ready(
-            shared_memory=self._shared_memory,
+            shared_memory=self._masters_datasets is not None,
             holds_all_rows=whole is not None,
             model_version=model.version,
             libraries=model.libraries,

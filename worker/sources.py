@@ -1,12 +1,15 @@
 """How a worker comes by its rows. In order of preference:
 
-1. It caches the whole data set, and can then take any shard of any epoch at no cost.
+1. It has the whole data set, and can then take any shard of any epoch at no cost. On the master's
+   host it maps the master's own files, and elsewhere it caches a copy.
 2. Under an order that keeps its shards, it caches just those.
 3. It fetches the rows of the next few steps while it computes the ones before.
 """
 
 from collections.abc import Collection
 from concurrent.futures import Executor, Future
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -33,9 +36,18 @@ class CachedData(WholeData):
         self._held = train, test  # the cache keeps them for as long as this does
 
 
-def whole_data(plan: Plan, opening: ToWorker, cache: RowCache, supply: Supply) -> CachedData | None:
+def whole_data(
+    plan: Plan, opening: ToWorker, cache: RowCache, supply: Supply, masters: Path | None
+) -> CachedData | None:
+    """`masters` is the master's folder of data sets, if this host has it."""
     size = opening.train_bytes + opening.test_bytes
-    if size > cache.capacity or (plan.spec.order.startswith("local") and size > _SMALL_BYTES):
+    if size > cache.capacity:
+        return None
+    if masters:
+        with suppress(OSError):
+            tested = Dataset(masters / plan.test_dataset) if plan.test_dataset else None
+            return CachedData(Dataset(masters / plan.dataset), tested)
+    if plan.spec.order.startswith("local") and size > _SMALL_BYTES:
         return None
     width = plan.signature.description.features
     train = cache.open(

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ToWorker(_message.Message):
-    __slots__ = ("kind", "job", "ticket", "step", "nodes", "once", "shared", "payload", "payload_bytes", "weights", "pushes", "probe", "train_bytes", "test_bytes")
+    __slots__ = ("kind", "job", "ticket", "step", "nodes", "once", "shared", "payload", "payload_bytes", "weights", "pushes", "probe", "datasets_fd", "train_bytes", "test_bytes")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MORE: _ClassVar[ToWorker.Kind]
@@ -40,6 +40,7 @@ class ToWorker(_message.Message):
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     PUSHES_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
+    DATASETS_FD_FIELD_NUMBER: _ClassVar[int]
     TRAIN_BYTES_FIELD_NUMBER: _ClassVar[int]
     TEST_BYTES_FIELD_NUMBER: _ClassVar[int]
     kind: ToWorker.Kind
@@ -54,9 +55,10 @@ class ToWorker(_message.Message):
     weights: Segment
     pushes: Segment
     probe: Segment
+    datasets_fd: int
     train_bytes: int
     test_bytes: int
-    def __init__(self, kind: _Optional[_Union[ToWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., step: _Optional[int] = ..., nodes: _Optional[_Iterable[int]] = ..., once: _Optional[bool] = ..., shared: _Optional[bool] = ..., payload: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., weights: _Optional[_Union[Segment, _Mapping]] = ..., pushes: _Optional[_Union[Segment, _Mapping]] = ..., probe: _Optional[_Union[Segment, _Mapping]] = ..., train_bytes: _Optional[int] = ..., test_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[ToWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., step: _Optional[int] = ..., nodes: _Optional[_Iterable[int]] = ..., once: _Optional[bool] = ..., shared: _Optional[bool] = ..., payload: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., weights: _Optional[_Union[Segment, _Mapping]] = ..., pushes: _Optional[_Union[Segment, _Mapping]] = ..., probe: _Optional[_Union[Segment, _Mapping]] = ..., datasets_fd: _Optional[int] = ..., train_bytes: _Optional[int] = ..., test_bytes: _Optional[int] = ...) -> None: ...
 
 class FromWorker(_message.Message):
     __slots__ = ("kind", "job", "ticket", "payload", "payload_bytes", "loss", "compute_seconds", "ranked", "text", "hello", "ready")
