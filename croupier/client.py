@@ -15,7 +15,13 @@ from croupier import jobfolder, limits, modelfile
 from croupier.arrays import Array
 from croupier.data.dataset import Dataset
 from croupier.data.reading import Source
-from croupier.errors import JobFailedError, NotFoundError, StateError, UnreachableError
+from croupier.errors import (
+    JobFailedError,
+    NotFoundError,
+    StateError,
+    StorageError,
+    UnreachableError,
+)
 from croupier.observer import Observer, Progress
 from croupier.result import Result
 from croupier.rpc.channels import call_metadata, open_channel
@@ -133,9 +139,8 @@ class Client:
         self._persist(lambda: self._method("ListWorkers"))
 
     def create_job(self, submission: Submission, name: str | None = None) -> api.Job:
-        name = (
-            name or f"job-{secrets.token_hex(6)}"
-        )  # chosen here, so that a retry finds the same job
+        # Chosen here, so that a retry finds the same job.
+        name = name or f"job-{secrets.token_hex(6)}"
         limits.check("characters in the job's name", len(name), limits.NAME_CHARACTERS)
         for path in submission.attachments.values():
             self._persist(partial(self._upload_attachment, path))
@@ -154,6 +159,8 @@ class Client:
             held: api.Dataset = self._call("GetDataset", api.DatasetId(id=data.id))
         except NotFoundError:
             held = self._persist(lambda: self._method("UploadDataset")(upload_messages(data)))
+        if held.id != data.id:
+            raise StorageError(f"the master stored other rows than were sent, as {held.id}")
         return held
 
     def _upload_attachment(self, path: Path) -> None:
@@ -163,6 +170,7 @@ class Client:
     def watch(self, name: str, after_step: int = 0) -> Iterator[api.JobUpdate]:
         """Until the job has finished. Each evaluation comes exactly once, whatever dies."""
         updates: Any = None
+        finished = False
 
         def next_update() -> api.JobUpdate | None:
             nonlocal updates
@@ -175,9 +183,14 @@ class Client:
             return update
 
         try:
-            while update := self._persist(next_update):
+            while (update := self._persist(next_update)) or not finished:
+                if update is None:  # a stream may end cleanly on the way, as through a proxy
+                    updates = None
+                    time.sleep(_LONGEST_PAUSE_S)
+                    continue
                 if update.metrics:
                     after_step = int(update.metrics[-1].values["step"])
+                finished = update.job.state not in UNFINISHED
                 yield update
         finally:
             if updates:
@@ -258,3 +271,7 @@ class Client:
 
     def workers(self) -> Iterator[api.Worker]:
         return self._pages("ListWorkers", "workers")
+
+    def events(self, job: str = "", limit: int = 0) -> list[api.Event]:
+        """The newest events of the cluster, or of one job, oldest first."""
+        return list(self._call("ListEvents", api.ListEventsRequest(job=job, limit=limit)).events)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from os import environ
 from pathlib import Path
 from urllib.parse import quote
@@ -21,6 +21,10 @@ from croupier.scratch import scratch_folder
 _LONGEST_SOCKET_PATH = 100
 _STOP_WITHIN_S = 15.0
 _RESTARTS = 10
+
+
+class ClusterStoppedError(JobFailedError):
+    """No fault of the job's, so its checkpoints are worth keeping."""
 
 
 class LocalCluster:
@@ -65,7 +69,9 @@ class LocalCluster:
                 self._restarts += 1
                 if status > 0 or self._restarts > _RESTARTS * len(self._processes):
                     role = "worker" if place else "master"
-                    raise JobFailedError(f"the local {role} stopped, with exit status {status}")
+                    raise ClusterStoppedError(
+                        f"the local {role} stopped, with exit status {status}"
+                    )
                 _release(process)
                 self._processes[place] = _spawn(self._commands[place])
 
@@ -114,9 +120,13 @@ def _private_address(scratch: Path) -> str:
 
 @contextmanager
 def local_cluster(
-    workers: int, state_dir: Path | None = None, worker_options: Sequence[str] = ()
+    workers: int,
+    state_dir: Path | None = None,
+    worker_options: Sequence[str] = (),
+    scratch: Path | None = None,
 ) -> Iterator[LocalCluster]:
-    with scratch_folder() as scratch:
+    """A given `scratch_folder` goes with the cluster, even if this process is killed outright."""
+    with nullcontext(scratch) if scratch else scratch_folder() as scratch:
         cluster = LocalCluster(scratch, state_dir, workers, worker_options)
         try:
             cluster.start()

@@ -6,9 +6,12 @@ The master and `--workers 0` keep the same folder, so either can resume what the
 import hashlib
 import json
 import logging
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from croupier import modelfile
 from croupier.errors import StorageError
@@ -45,11 +48,23 @@ class JobFolder:
     def write_plan(self, plan: Plan) -> None:
         """Checkpoints already here are kept only if they belong to the very same plan."""
         self.path.mkdir(parents=True, exist_ok=True)
-        before = self.plan_file.read_bytes() if self.plan_file.exists() else b""
-        write_bundle(self.plan_file, "plan", plan.to_bundle())
-        sync(self.path.parent)
-        if before and before != self.plan_file.read_bytes():
+        bundle = plan.to_bundle()
+        if not self._holds_plan(bundle):
             self.drop_checkpoints()
+        write_bundle(self.plan_file, "plan", bundle)
+        sync(self.path.parent)
+
+    def _holds_plan(self, plan: Bundle) -> bool:
+        """By value, since a spec that has crossed the wire says 1.0 where its author said 1."""
+        try:
+            held = read_bundle(self.plan_file, "plan")
+        except StorageError:
+            return False
+        return (
+            held.facts == json.loads(json.dumps(plan.facts))
+            and held.tensors.keys() == plan.tensors.keys()
+            and all(np.array_equal(each, plan.tensors[name]) for name, each in held.tensors.items())
+        )
 
     def read_plan(self) -> Plan:
         return Plan.from_bundle(read_bundle(self.plan_file, "plan"))
@@ -65,6 +80,8 @@ class JobFolder:
 
     def read_checkpoint(self) -> Bundle | None:
         """The newest sound one. Replay from any of them, or from none, gives the same bits."""
+        for unfinished in self.path.glob(".*"):  # writes that a kill cut short
+            unfinished.unlink()
         for path in self._checkpoints():
             try:
                 return read_bundle(path, "checkpoint")
@@ -78,6 +95,10 @@ class JobFolder:
     def drop_checkpoints(self) -> None:
         for path in self._checkpoints():
             path.unlink()
+
+    def remove_if_unused(self) -> None:
+        if not self._checkpoints():
+            shutil.rmtree(self.path, ignore_errors=True)
 
     def write_results(self, training: Training) -> dict[str, Any]:
         """Returns the report, which is written last."""
@@ -113,4 +134,6 @@ class JobFolder:
 
     def read_report(self) -> dict[str, Any]:
         report: dict[str, Any] = json.loads((self.path / REPORT).read_bytes())
+        if report["job"]["format"] > _REPORT_FORMAT:
+            raise NewerFormatError(f"{self.path / REPORT} was written by a newer Croupier")
         return report

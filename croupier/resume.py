@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from croupier.cluster import ClusterStoppedError
 from croupier.errors import InputError, JobFailedError
 from croupier.submission import Submission
-from croupier.tensorfile import replacing
+from croupier.tensorfile import NewerFormatError, replacing
 
 _STATE, _REQUEST = ".unfinished", "request.json"
+_FORMAT = 1
 
 
 @contextmanager
@@ -40,6 +42,7 @@ def run_state(out: Path, resume: bool, overwrite: bool) -> Iterator[Path]:
             yield state
         except BaseException as error:
             hopeless = isinstance(error, JobFailedError | InputError) and not began_before
+            hopeless = hopeless and not isinstance(error, ClusterStoppedError)
             if hopeless or not (state / _REQUEST).exists():
                 shutil.rmtree(state, ignore_errors=True)
             raise
@@ -61,9 +64,12 @@ def check_same_run(state: Path, submission: Submission) -> bool:
     }
     if not (state / _REQUEST).exists():
         with replacing(state / _REQUEST) as partial:
-            partial.write_text(json.dumps({"format": 1, "request": request}))
+            partial.write_text(json.dumps({"format": _FORMAT, "request": request}))
         return False
-    first = json.loads((state / _REQUEST).read_bytes())["request"]
-    if differing := [name for name in first if first[name] != request[name]]:
+    stored = json.loads((state / _REQUEST).read_bytes())
+    if stored["format"] > _FORMAT:
+        raise NewerFormatError(f"{state} was written by a newer Croupier")
+    first = stored["request"]
+    if differing := [name for name in first if first[name] != request.get(name)]:
         raise InputError(f"--resume: the interrupted run had another {' and '.join(differing)}")
     return True

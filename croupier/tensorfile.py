@@ -65,7 +65,10 @@ def write_bundle(path: Path, kind: str, bundle: Bundle) -> None:
     tensors = {name: np.asarray(each, order="C") for name, each in bundle.tensors.items()}
     header = {"format": FORMAT, "kind": kind, "crc32": _checksum(tensors, bundle.facts)}
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # the umask's, where safetensors would make the file private
         save_file(tensors, partial, {"croupier": json.dumps(header | bundle.facts, sort_keys=True)})
+        partial.chmod(mode)
 
 
 def read_bundle(path: Path, kind: str) -> Bundle:
@@ -78,7 +81,7 @@ def read_bundle(path: Path, kind: str) -> Bundle:
                 raise StorageError(f"{path} is not a Croupier {kind}")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         checksum = facts.pop("crc32")
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise StorageError(f"{path} is damaged, or is not a Croupier {kind}: {error}") from error
     if checksum != _checksum(tensors, facts):
         raise StorageError(f"{path} is damaged: its checksum does not match")

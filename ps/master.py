@@ -4,14 +4,13 @@ import asyncio
 import json
 import logging
 import secrets
-import shutil
 import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 from croupier import limits
-from croupier.errors import ConflictError, InputError, NotFoundError, StateError
+from croupier.errors import ConflictError, InputError, NotFoundError, StateError, StorageError
 from croupier.jobfolder import REPORT, JobFolder
 from croupier.materials import make_plan
 from croupier.metrics import Metrics
@@ -23,7 +22,7 @@ from ps.machine.effects import Notice
 from ps.records import Records
 from ps.runner import Runner, Status
 from ps.settings import Settings
-from ps.shelf import Shelf
+from ps.shelf import Shelf, remove
 
 # Each running job takes memory on the master and on every worker. The rest queue.
 RUNNING_JOBS = 32
@@ -119,6 +118,9 @@ class Master:
         try:
             record = _first_record(name, await asyncio.to_thread(plan_and_store))
             self.records.add(record, request)
+        except StorageError:
+            self.folder(name).remove_if_unused()
+            raise
         finally:
             self._reserved -= needs
             del self._creating[name]
@@ -145,9 +147,14 @@ class Master:
     async def cancel(self, name: str) -> Status:
         if runner := self.runners.get(name):
             runner.interrupt(cancel=True)
-            await asyncio.wait(
-                [asyncio.create_task(runner.finished.wait())], timeout=_CANCEL_WITHIN_S
-            )
+            try:
+                await asyncio.wait_for(runner.finished.wait(), _CANCEL_WITHIN_S)
+            except TimeoutError:
+                if trouble := runner.status().storage_error:
+                    raise StorageError(
+                        f"the job has stopped, but would go on after a restart: {trouble}"
+                    ) from None
+                await runner.finished.wait()
         status = self.status(name)
         if status.state in (Status.SUCCEEDED, Status.FAILED):
             raise StateError(
@@ -183,8 +190,8 @@ class Master:
         await self._remove(folder)
 
     async def _remove(self, *paths: Path) -> None:
-        for folder in [self.shelf.discard(path) for path in paths if path.exists()]:
-            await asyncio.to_thread(shutil.rmtree, folder)
+        for discarded in [self.shelf.discard(path) for path in paths if path.exists()]:
+            await asyncio.to_thread(remove, discarded)
 
     async def prune_forever(self) -> None:
         age_s = self.settings.keep_data_hours * 3600

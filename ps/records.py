@@ -1,6 +1,8 @@
 """The list of jobs, in SQLite. A job's bulk is in its folder: see `croupier.jobfolder`."""
 
+import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,9 @@ from croupier.errors import StorageError
 from croupier.v1.master_pb2 import Job
 
 FORMAT = 1
+# SQLite needs room for its journal. Without some set by, nobody could cancel or delete a job to
+# free a full disk.
+_RESERVE_BYTES = 256 << 10
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE jobs (
@@ -40,6 +45,22 @@ class Records:
             raise StorageError(f"cannot open {path}: {error}") from error
         if found > FORMAT:
             raise StorageError(f"{path} was written by a newer Croupier")
+        self._reserve = path.with_name("reserve")
+        self._fill_reserve()
+
+    def _fill_reserve(self) -> None:
+        with suppress(OSError), self._reserve.open("ab") as file:
+            # Random, so that a compressing file system sets as much by.
+            file.write(os.urandom(max(0, _RESERVE_BYTES - file.tell())))
+
+    def _run_on_any_disk(self, statement: str, *values: object) -> None:
+        try:
+            self._run(statement, *values)
+        except StorageError:
+            self._reserve.unlink(missing_ok=True)
+            self._run(statement, *values)
+        finally:
+            self._fill_reserve()
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         try:
@@ -53,10 +74,10 @@ class Records:
 
     def finish(self, job: Job) -> None:
         update = "UPDATE jobs SET finished = 1, job = ? WHERE name = ?"
-        self._run(update, json_format.MessageToJson(job), job.name)
+        self._run_on_any_disk(update, json_format.MessageToJson(job), job.name)
 
     def delete(self, name: str) -> None:
-        self._run("DELETE FROM jobs WHERE name = ?", name)
+        self._run_on_any_disk("DELETE FROM jobs WHERE name = ?", name)
 
     def find(self, name: str) -> tuple[Job, str] | None:
         found = self._run("SELECT job, request FROM jobs WHERE name = ?", name)

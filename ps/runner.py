@@ -23,7 +23,7 @@ from ps.sharing import SharedWeights
 from ps.shelf import Shelf
 
 Status = master_pb2.Job
-_RETRY_WRITE_S = 2.0
+_RETRY_WRITE_S = 1.0
 
 
 class Runner:
@@ -54,7 +54,8 @@ class Runner:
             if self.history:
                 status.metrics.values.update(self.history[-1])
         if not self.finished.is_set():
-            status.reason = self._hold_up or (job.why_waiting() if job else "")
+            dealing = job and job.handle in self._driver.coordinator.jobs
+            status.reason = self._hold_up or (job.why_waiting() if job and dealing else "")
             status.state = Status.WAITING if status.reason else Status.RUNNING
             status.storage_error = self._storage_error
         return status
@@ -164,14 +165,15 @@ class Runner:
             training = self.job.training
             await self._try_writing(lambda: asyncio.to_thread(self._keep_metrics, training))
         self._records.finish(outcome)
+        if outcome.state != Status.FAILED:  # a failed job's last finite weights may be of use
+            # Before anyone hears of the end, and deletes the job or reuses its name.
+            await asyncio.to_thread(self.folder.drop_checkpoints)
         self.record = outcome
         self.finished.set()
         state = Status.State.Name(outcome.state).lower()
         self._announce(
             state, f"{state} at step {outcome.step:,}" + (f": {failure}" if failure else "")
         )
-        if outcome.state != Status.FAILED:  # a failed job's last finite weights may be of use
-            await asyncio.to_thread(self.folder.drop_checkpoints)
 
     def _keep_metrics(self, training: Training) -> None:
         self.folder.write_report(training)

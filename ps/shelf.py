@@ -1,6 +1,7 @@
 """Uploaded data sets and attachments, each under the hash of its content."""
 
 import re
+import secrets
 import shutil
 import tempfile
 import time
@@ -11,6 +12,13 @@ from pathlib import Path
 from croupier.data.dataset import Dataset
 from croupier.errors import NotFoundError
 from croupier.tensorfile import sync
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 class Shelf:
@@ -24,8 +32,14 @@ class Shelf:
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self._transit) as folder:
-            yield Path(folder)
+        folder = self.new_workspace()
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
+    def new_workspace(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._transit))
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._transit).free
@@ -63,10 +77,8 @@ class Shelf:
         return sorted(self._datasets.iterdir())
 
     def discard(self, path: Path) -> Path:
-        """Takes it off the shelf at once. Returns a folder for the caller to remove at leisure."""
-        folder = Path(tempfile.mkdtemp(dir=self._transit))
-        path.rename(folder / path.name)
-        return folder
+        """Takes it off the shelf at once, on a full disk too. The caller may `remove` it at leisure."""
+        return path.rename(self._transit / secrets.token_hex(8))
 
     def stale(self, needed: Collection[str], age_s: float) -> list[Path]:
         """What no job needs, and nothing has used for that long."""

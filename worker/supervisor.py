@@ -65,7 +65,7 @@ Work = Callable[[Path, Trail, Death | None], int]
 
 def supervise(work: Work, cache_root: Path | None, tethered: bool) -> int:
     stop_reader, stop_writer = os.pipe()
-    for number in _STOP_SIGNALS:
+    for number in _heeded_signals():
         signal.signal(number, lambda *_: os.write(stop_writer, b"."))
     stops = [stop_reader, *([sys.stdin.fileno()] if tethered else [])]
     death = None
@@ -79,13 +79,24 @@ def supervise(work: Work, cache_root: Path | None, tethered: bool) -> int:
             return 0
         if status == REFUSED:
             return 2
-        cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-        if status == -signal.SIGKILL:
-            cause += ", as when memory runs out"
+        cause = _cause(status)
         death = trail.ending(cause)
         log.warning("The computing process died (%s). Starting another", cause)
         if select.select(stops, [], [], _RESTART_PAUSE_S if death else _IDLE_RESTART_PAUSE_S)[0]:
             return 0
+
+
+def _heeded_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [number for number in _STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
+
+
+def _cause(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    if status == -signal.SIGKILL:
+        return "SIGKILL, as when memory runs out"
+    return next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
 
 
 def _run_child(
@@ -114,7 +125,7 @@ def _be_child(work: Callable[[], int], cache: Path, parent_gone: int) -> NoRetur
         shutil.rmtree(cache, ignore_errors=True)
         os._exit(0)
 
-    for number in _STOP_SIGNALS:
+    for number in _heeded_signals():
         signal.signal(number, signal.SIG_DFL)
     when_closed(parent_gone, leave)
     try:

@@ -1,25 +1,17 @@
 """The state machine. Call an event's method, then carry out and clear `effects`."""
 
-from collections import Counter
-
 from croupier.errors import CroupierError
 from croupier.rpc.frames import Payload
 from croupier.step.calculator import add_tallies
 from croupier.step.tree import TreeSum
 from croupier.training import Conclusion, Phase
-from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, Ready, ToWorker
-from ps.machine import pace, tasks
+from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, ToWorker
+from ps.machine import blame, pace, seating, tasks
 from ps.machine.effects import Conclude, Effect, Expel, Finished, Notice, Send
-from ps.machine.spread import spread
 from ps.machine.state import Job, Round, Seat, Task, Worker
 from ps.machine.tasks import EVALUATE, GRADIENT, INITIALISE, PREPARE, MisshapenError
 
 TICK_S = 0.05  # how often `tick` is due while there are jobs
-
-_STRIKES = 2  # failures of one shard alone, after the failure that had it singled out
-_START_WITHIN_S = 2.0
-# If a batch kills workers, the first to come back says so. Until then, spare the rest.
-_PAUSE_AFTER_LOSSES, _PAUSE_S = 2, 0.6
 _ANSWER = FromWorker.ANSWER
 
 
@@ -35,7 +27,7 @@ class Coordinator:
     def add_job(self, job: Job, now: float) -> None:
         self.jobs[job.handle] = job
         for worker in self.workers.values():
-            self._offer(job, worker)
+            self._offer(job, worker, now)
         self._next_round(job, now)
 
     def remove_job(self, job: Job, now: float) -> None:
@@ -52,10 +44,11 @@ class Coordinator:
         worker = Worker(worker_id, hello.name, dict(hello.environment))
         self.effects.append(Notice("joined", f"Worker {worker.name} joined", worker.name))
         if hello.HasField("crash"):
+            worker.recovering = True
             self._crashed(worker, hello.crash, now)
         self.workers[worker_id] = worker
-        for job in self.jobs.values():
-            self._offer(job, worker)
+        for job in list(self.jobs.values()):
+            self._offer(job, worker, now)
 
     def left(self, worker_id: int, now: float) -> None:
         """For whatever reason. A lost connection never counts against a batch."""
@@ -63,9 +56,7 @@ class Coordinator:
             return
         self.effects.append(Notice("left", f"Worker {worker.name} left", worker.name))
         if task := worker.task:
-            task.round.losses += 1
-            if task.round.losses >= _PAUSE_AFTER_LOSSES:
-                task.round.paused_until = now + _PAUSE_S
+            blame.note_loss(task.round, now)
         for job in self.jobs.values():
             job.loading.discard(worker_id)
             job.refusals.pop(worker_id, None)
@@ -80,7 +71,7 @@ class Coordinator:
         kind, task = message.kind, worker.task
         if kind != _ANSWER and kind != FromWorker.ERROR:
             self._loaded(worker, message, now)
-        elif task and task.ticket == message.ticket:
+        elif task and task.ticket == message.ticket and task.seat.job.handle == message.job:
             worker.task = None
             job = task.seat.job
             try:
@@ -103,106 +94,68 @@ class Coordinator:
             self.effects.append(Finished(job, failure))
 
     def tick(self, now: float) -> None:
+        recovered = False
+        for worker in self.workers.values():
+            if worker.recovering and not any(worker.id in j.loading for j in self.jobs.values()):
+                worker.recovering, recovered = False, True
         for job in self.jobs.values():
-            changed = not job.holders
-            for seat, slowness in pace.find_stragglers(job, now):
-                pace.set_aside(seat, now)
-                name, changed = seat.worker.name, True
-                text = (
-                    f"Worker {name} is {slowness:.0f} times slower than the rest, and is set aside"
-                )
-                self.effects.append(Notice("slow", text, name, job.name))
-            for seat in job.seats.values():
-                if seat.aside_until is not None and seat.aside_until <= now:
-                    seat.aside_until, changed = None, True
-            if changed:
+            if self._review(job, now) or recovered or not job.holders:
                 self._deal(job, now)
             if job.round and pace.is_overdue(job, job.round, now):
-                self._lend(job, job.round)
+                seating.lend_overdue(job, job.round, now)
         for worker in self.workers.values():
             self._serve(worker, now)
 
     # ---- Who holds which shards ----
 
-    def _offer(self, job: Job, worker: Worker) -> None:
-        job.loading.add(worker.id)
-        self.effects.append(Send(worker.id, job.opening_message))
+    def _offer(self, job: Job, worker: Worker, now: float) -> None:
+        if len(causes := job.crashes_loading.get(worker.name, ())) >= blame.STRIKES:
+            self._refused(job, worker, f"it keeps crashing ({causes[-1]})", True, now)
+        else:
+            job.loading.add(worker.id)
+            self.effects.append(Send(worker.id, job.opening_message))
 
     def _loaded(self, worker: Worker, message: FromWorker, now: float) -> None:
         job = self.jobs.get(message.job)
         if job is None or worker.id not in job.loading:
             return
         job.loading.remove(worker.id)
-        refusal = (
-            self._seat(job, worker, message.ready)
-            if message.kind == message.READY
-            else message.text
-        )
-        if refusal:
-            job.refusals[worker.id] = refusal
-            text = f"Worker {worker.name} cannot take job {job.name}: {refusal}"
-            self.effects.append(Notice("error", text, worker.name, job.name))
-        if message.kind == message.BROKEN and not job.seats and not job.loading:
-            self.finish(job, f"loading the job failed on worker {worker.name}:\n{refusal}", now)
+        if message.kind != message.READY:
+            self._refused(job, worker, message.text, message.kind == message.BROKEN, now)
+        elif refusal := seating.admit(job, worker, message.ready):
+            self._refused(job, worker, refusal, False, now)
+        else:
+            job.crashes_loading.pop(worker.name, None)
+            self._deal(job, now)
+
+    def _refused(self, job: Job, worker: Worker, reason: str, broken: bool, now: float) -> None:
+        job.refusals[worker.id] = reason
+        text = f"Worker {worker.name} cannot take job {job.name}: {reason}"
+        self.effects.append(Notice("error", text, worker.name, job.name))
+        if broken and blame.cannot_be_loaded(job):
+            self.finish(job, f"loading the job failed on worker {worker.name}:\n{reason}", now)
         else:
             self._deal(job, now)
 
-    def _seat(self, job: Job, worker: Worker, ready: Ready) -> str:
-        """Returns the reason, if the worker may not serve the job."""
-        ledger = job.training.ledger
-        ledger.model_version = ledger.model_version or ready.model_version
-        if ready.model_version != ledger.model_version:
-            versions = (
-                f"{ready.model_version[:12]}, but the job runs on {ledger.model_version[:12]}"
-            )
-            return f"its version of the model file is {versions}"
-        seat = Seat(worker, job, worker.environment | dict(ready.libraries), ready.holds_all_rows)
-        seat.may_share = worker.shared_memory = ready.shared_memory
-        job.seats[worker.id] = seat
-        worker.seats.append(seat)
-        return ""
-
     def _deal(self, job: Job, now: float) -> None:
-        if not job.seats:
-            job.holders = []
-            return
-        if job.start_by is None:
-            job.start_by = now + _START_WITHIN_S
-        if not job.holders:
-            if job.loading and now < job.start_by:
-                return
-            # Time spent without workers earns no credit against other jobs.
-            others = [other.served_s for other in self.jobs.values() if other.holders]
-            job.served_s = max(job.served_s, min(others, default=0))
-        seats = list(job.seats.values())
-        able = [seat for seat in seats if seat.aside_until is None] or seats
-        able.sort(key=lambda seat: sum(bool(each.shards) for each in seat.worker.seats))
-        dealt = spread(job.training.plan.spec.shards, [seat.shards for seat in able])
-        for seat in seats:
-            seat.shards = 0
-        for seat, shards in zip(able, dealt, strict=True):
-            seat.shards = shards
-        job.holders = [seat for seat in seats if seat.shards]
+        seating.deal(job, self.jobs.values(), now)
         for seat in job.holders:
             self._serve(seat.worker, now)
 
-    def _lend(self, job: Job, round: Round) -> None:
-        """Gives overdue shards to idle workers as well. The first answer counts."""
-        idle = [seat for seat in job.seats.values() if seat.worker.task is None]
-        if not idle:
-            return
-        round.lendings += 1
-        idle = [seat for seat in idle if seat.aside_until is None] or idle
-        for turn, node in enumerate(job.tree.cover(round.missing)):
-            idle[turn % len(idle)].borrowed |= job.tree.masks[node]
+    def _review(self, job: Job, now: float) -> bool:
+        """Returns whether a worker has been set aside, or taken back."""
+        stragglers = pace.find_stragglers(job, now)
+        for seat, slowness in stragglers:
+            pace.set_aside(seat, now)
+            name = seat.worker.name
+            text = f"Worker {name} is {slowness:.0f} times slower than the rest, and is set aside"
+            self.effects.append(Notice("slow", text, name, job.name))
+        return pace.take_back(job, now) or bool(stragglers)
 
     # ---- Rounds ----
 
     def _next_round(self, job: Job, now: float) -> None:
         training, tree = job.training, job.tree
-        if job.round and job.round.lendings:
-            for seat in job.seats.values():
-                seat.borrowed = 0
         if training.phase is Phase.STEP:
             job.round = Round(GRADIENT, tree.all, TreeSum(tree, training.learner.add))
         elif training.phase is Phase.EVALUATE:
@@ -213,6 +166,9 @@ class Coordinator:
             job.round = Round(INITIALISE, 1, TreeSum(tree, max))  # falls to the holder of shard 0
         else:
             self.finish(job, "", now)
+            return
+        if job.lent_at is not None:
+            seating.renew_loans(job, job.round)
         for seat in job.holders:
             self._serve(seat.worker, now)
 
@@ -230,7 +186,7 @@ class Coordinator:
             opens = round.began is None
             if not shards or (opens and shared and pace.must_yield(job, now)):
                 continue
-            if round.singly:
+            if round.strikes is not None:
                 shards &= -shards
             self._tickets += 1
             worker.task, send = tasks.write_task(seat, round, shards, self._tickets, now)
@@ -251,16 +207,12 @@ class Coordinator:
             seat.busy_s += took_s
             seat.timed_tasks += 1
         if round is not job.round or not task.shards & round.missing:
+            if message.kind != _ANSWER:
+                seat.attached = False  # the error may have come before it attached
             return
         job.active_at = now
         if message.kind != _ANSWER:
-            pace.set_aside(seat, now)  # in case the fault is the worker's own
-            single = task.shards.bit_length() - 1 if task.shards.bit_count() == 1 else -1
-            self._strike(
-                job, single, seat.worker, "error", f"raised an error:\n{message.text}", now
-            )
-            if job.round:
-                self._deal(job, now)
+            self._raised(task, message.text, now)
         elif kind == PREPARE:
             tasks.read_forecast(task, task.step, payload, 0)
         elif kind == INITIALISE:
@@ -304,8 +256,6 @@ class Coordinator:
         else:
             assert round.weights is not None
             job.round = None
-            for seat in job.seats.values():
-                seat.borrowed = 0
             self.effects.append(Conclude(job, total, round.weights))
 
     def _count_contribution(self, seat: Seat) -> None:
@@ -316,30 +266,28 @@ class Coordinator:
 
     # ---- Batches that fail ----
 
+    def _raised(self, task: Task, traceback: str, now: float) -> None:
+        seat, job = task.seat, task.seat.job
+        # In case the fault is the worker's own, or that of its shared memory.
+        pace.set_aside(seat, now)
+        seat.may_share = False
+        shard = task.shards.bit_length() - 1 if task.shards.bit_count() == 1 else -1
+        self._strike(job, shard, seat.worker, "error", f"raised an error:\n{traceback}", now)
+        if job.round:
+            self._deal(job, now)
+
     def _crashed(self, worker: Worker, crash: Crash, now: float) -> None:
-        job, kind = self.jobs.get(crash.job), GRADIENT if crash.kind == PREPARE else crash.kind
-        if job and crash.kind == ToWorker.OPEN:
-            job.crashes_loading += 1
-            if job.crashes_loading > _STRIKES:
-                self.finish(job, f"loading the job keeps crashing workers ({crash.cause})", now)
-        elif job and job.round and (job.round.kind, job.training.step) == (kind, crash.step):
+        if (job := self.jobs.get(crash.job)) is None:
+            return
+        if crash.kind == ToWorker.OPEN:
+            job.crashes_loading.setdefault(worker.name, []).append(crash.cause)
+        elif blame.is_of_open_round(crash, job):
             self._strike(job, crash.shard, worker, "crash", f"crashed ({crash.cause})", now)
 
     def _strike(
         self, job: Job, shard: int, worker: Worker, event: str, deed: str, now: float
     ) -> None:
-        """`shard` is -1 if the task had several."""
-        round = job.round
-        assert round is not None
-        verb = {INITIALISE: "initialising", GRADIENT: "computing", EVALUATE: "evaluating"}[
-            round.kind
-        ]
-        what = f"{verb} {'shards' if shard < 0 else f'shard {shard}'} at {job.training.position()}"
-        text = f"{what}, worker {worker.name} {deed}"
+        text, fatal = blame.strike(job, shard, worker, deed)
         self.effects.append(Notice(event, f"Job {job.name}: {text}", worker.name, job.name))
-        if round.strikes is None:
-            round.singly, round.strikes = True, Counter()
-        elif shard >= 0:
-            round.strikes[shard] += 1
-            if round.strikes[shard] >= _STRIKES:
-                self.finish(job, f"one batch keeps failing: {text}", now)
+        if fatal:
+            self.finish(job, f"one batch keeps failing: {text}", now)

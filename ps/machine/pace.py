@@ -6,27 +6,35 @@ Nothing here declares a worker dead. A wrong verdict costs some work done twice,
 from statistics import median
 
 from ps.machine.state import Job, Round, Seat
+from ps.machine.tasks import GRADIENT
 
 _LEAST_PATIENCE_S = 0.03
 # Taking over a shard means fetching its rows, unless a worker has them all.
 _PATIENCE_WITHOUT_ROWS_S = 2.0
 _FIRST_PATIENCE_S = 1.0
 _REVIEW_EVERY_S, _TASKS_TO_JUDGE = 0.2, 3
-_FIRST_TIME_ASIDE_S, _LONGEST_TIME_ASIDE_S = 10.0, 300.0
+# Trying a slow worker again costs a few slow steps, so the time aside grows with a step's length.
+_LEAST_TIME_ASIDE_S, _LEAST_STEPS_ASIDE, _MOST_DOUBLINGS = 10.0, 100, 5
 # A job may be this far ahead of another in workers' time before it waits its turn.
 _TIME_SLICE_S = 0.05
-# A job that has been stuck for this long holds up no other.
+# A job that has been stuck for this long, and is overdue, holds up no other.
 _STUCK_S = 0.2
 
 
 def is_overdue(job: Job, round: Round, now: float) -> bool:
-    if round.began is None:
+    if round.began is None or now < round.paused_until:
         return False
-    usual_s = job.usual_s.get(round.kind)
-    patience_s = _FIRST_PATIENCE_S if usual_s is None else max(_LEAST_PATIENCE_S, 3 * usual_s)
+    patience_s = _patience_s(job)
     if not all(seat.holds_all_rows for seat in job.holders):
         patience_s = max(patience_s, _PATIENCE_WITHOUT_ROWS_S)
     return bool(now - round.began > patience_s * 1.5 ** min(round.lendings, 50))
+
+
+def _patience_s(job: Job) -> float:
+    if job.round is None or (usual_s := job.usual_s.get(job.round.kind)) is None:
+        return _FIRST_PATIENCE_S
+    # The first to answer may hold half as many shards as the last.
+    return max(_LEAST_PATIENCE_S, 2 * usual_s + min(usual_s, 1.0))
 
 
 def find_stragglers(job: Job, now: float) -> list[tuple[Seat, float]]:
@@ -47,6 +55,8 @@ def find_stragglers(job: Job, now: float) -> list[tuple[Seat, float]]:
         full_loads = [_task_s(s, now) * load / (s.shards.bit_count() or load) for s in timed]
         usual_s = median(sorted(full_loads)[: (len(full_loads) - 1) | 1])
         for seat in holders:
+            if not _task_s(seat, now):
+                continue  # it has only just been dealt its shards
             slowness = _task_s(seat, now) / max(usual_s, 1e-6)
             slow = slowness > max(2, 1.3 * load_without / load)
             # One bad review may be a hiccup, or the first fetch of its rows.
@@ -67,9 +77,24 @@ def _task_s(seat: Seat, now: float) -> float:
 
 
 def set_aside(seat: Seat, now: float) -> None:
-    time_aside_s = _FIRST_TIME_ASIDE_S * 2 ** min(seat.times_aside, 10)
-    seat.aside_until = now + min(time_aside_s, _LONGEST_TIME_ASIDE_S)
+    """For twice as long as the last time, unless it has served well since."""
+    step_s = seat.job.usual_s.get(GRADIENT, 0.0)
+    least_s = max(_LEAST_TIME_ASIDE_S, _LEAST_STEPS_ASIDE * step_s)
+    if now - seat.back_at > least_s:
+        seat.times_aside = 0
+    seat.aside_until = now + least_s * 2 ** min(seat.times_aside, _MOST_DOUBLINGS)
     seat.times_aside += 1
+
+
+def take_back(job: Job, now: float) -> bool:
+    """Ends the times aside that are up, except of workers that are silent. Says whether any ended."""
+    ended = False
+    for seat in job.seats.values():
+        if seat.aside_until is not None and seat.aside_until <= now:
+            task = seat.worker.task
+            if task is None or task.round is task.seat.job.round:
+                seat.aside_until, seat.back_at, ended = None, now, True
+    return ended
 
 
 def must_yield(job: Job, now: float) -> bool:
@@ -77,7 +102,7 @@ def must_yield(job: Job, now: float) -> bool:
     return any(
         other.shards
         and other.job.served_s + _TIME_SLICE_S < job.served_s
-        and now - other.job.active_at < _STUCK_S
+        and now - other.job.active_at < max(_STUCK_S, _patience_s(other.job))
         for seat in job.holders
         for other in seat.worker.seats
     )

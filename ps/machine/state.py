@@ -35,6 +35,8 @@ class Worker:
     task: "Task | None" = None
     answers: int = 0
     shared_memory: bool = False
+    # Back from a crash, and loading. It gets no task meanwhile, so that a second crash has one cause.
+    recovering: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +63,7 @@ class Seat:
     # While set aside, it gets shards only if no one else can take them.
     aside_until: float | None = None
     times_aside: int = 0
+    back_at: float = 0.0
 
 
 @dataclass(eq=False, slots=True)
@@ -74,8 +77,7 @@ class Round:
     lendings: int = 0
     losses: int = 0  # workers that left while computing for it
     paused_until: float = 0.0
-    # After a failure, shards go out one at a time, so that the blame lands on one.
-    singly: bool = False
+    # By shard, from the round's first failure on. Shards then go out one at a time.
     strikes: Counter[int] | None = None
 
 
@@ -120,9 +122,12 @@ class Job:
     holders: list[Seat] = field(default_factory=list)
     loading: set[int] = field(default_factory=set)
     refusals: dict[int, str] = field(default_factory=dict)
-    crashes_loading: int = 0
+    # What killed workers while they loaded it, by their names.
+    crashes_loading: dict[str, list[str]] = field(default_factory=dict)
     # Its first shards are dealt when all workers have loaded it, or at this time.
     start_by: float | None = None
+    # When overdue shards were last lent, until their holders have been heard from.
+    lent_at: float | None = None
     # The workers' time that it has had, and when it last had any.
     served_s: float = 0.0
     active_at: float = 0.0
@@ -136,7 +141,7 @@ class Job:
         """Empty if it is not."""
         if self.holders:
             return ""
-        if self.loading:
+        if self.loading or self.seats:
             return "Workers are loading the data and the model."
         if self.refusals:
             return f"No worker can take this job: {next(iter(self.refusals.values()))}"

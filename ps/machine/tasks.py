@@ -3,6 +3,7 @@
 import numpy as np
 
 from croupier.arrays import Array
+from croupier.errors import JobFailedError
 from croupier.metrics import SUMS, Tally, ranked_width
 from croupier.models.layout import Layout
 from croupier.rpc.frames import Payload
@@ -31,7 +32,8 @@ def write_task(seat: Seat, round: Round, shards: int, ticket: int, now: float) -
             kind = PREPARE
     task = Task(seat, round, kind, ticket, step, shards, nodes, now, coordinates)
     message = ToWorker(kind=kind, job=job.handle, ticket=ticket, step=step, nodes=nodes)
-    if shards != seat.shards:
+    # After a failure a worker must not look ahead, or the next step's crash would count for this one.
+    if shards != seat.shards or round.strikes is not None:
         message.once = True
     if kind in (INITIALISE, PREPARE):
         return task, Send(seat.worker.id, message)
@@ -82,6 +84,8 @@ def read_initial(task: Task, message: FromWorker, payload: Payload) -> tuple[Lay
     table = (signature.description.features + 1) * signature.outputs
     if len(weights) != layout.size or (signature.is_linear and layout.size != table):
         raise MisshapenError("the first weights do not fit the model's layout")
+    if not np.isfinite(weights[: layout.trained]).all():
+        raise JobFailedError("the model's first weights hold NaN or infinity")
     return layout, weights
 
 
@@ -121,6 +125,8 @@ def read_gradients(task: Task, payload: Payload) -> list[Gradient]:
             count = min(span.stop * size, rows) - min(span.start * size, rows)
             gradient.derivatives = _read(payload, np.float64, count * outputs, offset)
             offset += gradient.derivatives.nbytes
+            if not np.isfinite(gradient.derivatives).all():
+                raise job.training.diverged("the gradient is no longer finite")
     if offset < len(payload):
         read_forecast(task, task.step + 1, payload, offset)
     return gradients
