@@ -70,6 +70,7 @@ class Sufficiency:
 @dataclass(frozen=True)
 class Advice:
     plan: Plan
+    lr_given: bool  # by the user
     clustering: Clustering
     smoothness: Smoothness
     regime: Regime
@@ -91,6 +92,7 @@ def advise(
         variance, notes = _variance(plan, job.train, smoothness)
         return Advice(
             plan,
+            request.spec.lr is not None,
             measure_clustering(signature.targets(job.train.rows.labels), len(signature.classes)),
             smoothness,
             find_regime(plan, smoothness.kappa),

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from textwrap import fill
 from typing import Any
 
+from croupier.plan import Plan
 from croupier.studies.advice import Advice
 
 _WIDTH = 96
@@ -18,41 +19,39 @@ class Recommendation:
 
 
 def recommend(advice: Advice) -> Recommendation:
-    plan, smoothness = advice.plan, advice.smoothness
-    steps = plan.geometry.steps_per_epoch
-    if steps == 1:
-        order, why = (
-            "global",
-            "every step sees all the rows, so any order but iid gives the same model",
-        )
-    elif (
-        plan.signature.is_linear
-        and plan.epochs >= _EPOCHS_TO_BALANCE
-        and steps >= _STEPS_TO_BALANCE
-    ):
-        order = "balanced"
-        why = (
-            "over several epochs it usually ends nearer a linear model's optimum than a random order "
-            "does. If only the test score matters, global is about as good"
-        )
-    else:
-        order, why = "global", "a fresh shuffle each epoch is safe however the file is sorted"
+    plan, safe = advice.plan, advice.smoothness.safe_step_size
+    order, why = _best_order(plan)
     sentences = [f"Use --order {order}: {why}."]
-    if steps > 1:
+    if plan.geometry.steps_per_epoch > 1:
         sentences += _on_the_planned_order(advice)
-    if plan.spec.shards > 1 and steps > 1:
-        sentences.append("If a worker's disk cannot hold all the rows, local moves them only once.")
-    lr, safe = plan.course.lr, smoothness.safe_step_size
-    decays_at_once = plan.spec.schedule.startswith(("strongly-convex", "convex"))
-    if (
-        smoothness.guaranteed
-        and plan.spec.optimizer == "sgd"
-        and not decays_at_once
-        and lr > 2.001 * safe
-    ):
-        sentences.append(f"The step size {lr:.3g} may not settle: --lr {safe:.3g} is safe.")
+        if plan.spec.shards > 1:
+            sentences.append(
+                "If a worker's disk cannot hold all the rows, local moves them only once."
+            )
+    # The papers' decaying schedules start from far above their lasting step size.
+    lasting = not plan.spec.schedule.startswith(("strongly-convex", "convex"))
+    if advice.lr_given and lasting and _is_convex_sgd(plan) and plan.course.lr > 2 * safe:
+        sentences.append(
+            f"The step size {plan.course.lr:.3g} may not settle: --lr {safe:.3g} is safe."
+        )
     sentences.append("To measure the orders on this data, run croupier compare.")
     return Recommendation(order, " ".join(sentences))
+
+
+def _is_convex_sgd(plan: Plan) -> bool:
+    return plan.signature.is_linear and plan.spec.optimizer == "sgd"
+
+
+def _best_order(plan: Plan) -> tuple[str, str]:
+    steps = plan.geometry.steps_per_epoch
+    if steps == 1:
+        return "global", "every step sees all the rows, so any order but iid does the same"
+    if _is_convex_sgd(plan) and plan.epochs >= _EPOCHS_TO_BALANCE and steps >= _STEPS_TO_BALANCE:
+        return "balanced", (
+            "it cancels most of a random order's noise, and so ends nearer the optimum once that "
+            "noise is what holds training back. If only the test score matters, global is about as good"
+        )
+    return "global", "a fresh shuffle each epoch is safe however the file is sorted"
 
 
 def _on_the_planned_order(advice: Advice) -> list[str]:

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from croupier.cluster import ClusterStoppedError
 from croupier.engines import Engine, OnCluster, Place, open_engine
 from croupier.errors import InputError, JobFailedError, NotFoundError, StateError
 from croupier.metrics import Metrics
@@ -133,7 +134,8 @@ def open_bench(out: Path, place: Place, observer: StudyObserver) -> Iterator[Ben
             with ExitStack() as stack:
                 yield Bench(out, place, observer, stack)
         except BaseException as error:
-            resumable = not isinstance(error, JobFailedError)
+            stopped = isinstance(error, ClusterStoppedError)
+            resumable = stopped or not isinstance(error, JobFailedError)
             raise
         finally:
             if not resumable:

@@ -35,7 +35,7 @@ class Arm:
         """Seeds × evaluations. Besides the job's own metrics there are `gap` and `megabytes`."""
         if metric == "gap":
             assert self.lowest is not None
-            return np.maximum(self.curve("objective") - self.lowest, self.rounding)
+            return (self.curve("objective") - self.lowest).clip(self.rounding)
         if metric == "megabytes":
             return np.cumsum(self.curve("bytes_moved"), axis=1) / 1e6
         return np.array(
@@ -161,8 +161,8 @@ def judge(arms: list[Arm]) -> Verdict:
     if len(leaders) > 1:
         subject = "one seed" if seeds == 1 else f"{seeds} seeds"
         behind = [arm.order for arm in others if arm.order not in leaders]
-        sentence = f"{opening} {subject} cannot tell {listed(leaders)} apart"
-        sentence += f"; {best.order} did beat {listed(behind)}." if behind else "."
+        sentence = f"{opening} {subject} cannot tell {best.order} apart from {listed(leaders[1:])}"
+        sentence += f"; it did beat {listed(behind)}." if behind else "."
         return Verdict(shards, None, leaders, sentence)
     second = others[0]
     if second.diverged:

@@ -61,8 +61,10 @@ class Grid:
         ):
             if repeated := [each for each in values if list(values).count(each) > 1]:
                 raise InputError(f"{option} names {repeated[0]} twice")
-        for shards, lr in product(self.shards, self.step_sizes or [None]):
-            JobSpec(shards=shards, lr=lr)
+        for shards in self.shards:
+            JobSpec(shards=shards)
+        for lr in self.step_sizes:
+            JobSpec(lr=lr)
         settings = len(self.orders or USUAL_ORDERS) * len(self.shards) * len(self.step_sizes or [0])
         limits.check("runs in the grid", settings * self.seeds, MOST_RUNS)
 
@@ -215,7 +217,8 @@ def share_moved(order: Order, epochs: int) -> float:
     if order.keeps_shards or geometry.shards == 1:
         return 0.0
     traced, moved = min(epochs - 1, _EPOCHS_TRACED), 0
-    held, before = np.zeros(geometry.rows, bool), None
+    held = np.zeros(geometry.rows, bool)
+    before: list[Array] = []
     for epoch in range(traced + 1):
         dealt = [
             np.concatenate(
@@ -223,7 +226,7 @@ def share_moved(order: Order, epochs: int) -> float:
             )
             for shard in range(geometry.shards)
         ]
-        for old, new in zip(before or [], dealt, strict=False):
+        for old, new in zip(before, dealt, strict=False):
             held[old] = True
             moved += len(np.unique(new[~held[new]]))
             held[old] = False

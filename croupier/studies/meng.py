@@ -1,7 +1,7 @@
 """Figures 1 and 2 of Meng et al., and a sweep over the insufficient shuffles of their section 5."""
 
 from dataclasses import replace
-from math import log, sqrt
+from math import sqrt
 from pathlib import Path
 from typing import Any
 
@@ -86,14 +86,15 @@ def reproduce(bench: Bench, folder: Path, quick: bool) -> list[str]:
 
 def _families(rows: int, quick: bool) -> dict[str, dict[float, str]]:
     """Under each axis label, the orders by their place on that axis."""
-    some = slice(None, None, 4 if quick else 1)
+    stride = 4 if quick else 1
     return {
-        "Riffles $K$": {count: f"riffle:{count}" for count in _RIFFLES[some]},
+        "Riffles $K$": {count: f"riffle:{count}" for count in _RIFFLES[::stride]},
         "Top-to-random moves, $K/n$": {
-            share: f"top-to-random:{max(1, round(share * rows))}" for share in _MOVES_PER_ROW[some]
+            share: f"top-to-random:{max(1, round(share * rows))}"
+            for share in _MOVES_PER_ROW[::stride]
         },
         f"Blocks of {_BLOCK_ROWS} rows in a run": {
-            count: f"blocks:{_BLOCK_ROWS},{count}" for count in _BLOCKS_IN_A_RUN[some]
+            count: f"blocks:{_BLOCK_ROWS},{count}" for count in _BLOCKS_IN_A_RUN[::stride]
         },
     }
 
@@ -111,7 +112,7 @@ def _sweep_table(sweep: Findings) -> Table:
                 "diverged" if arm.diverged else f"{arm.final(_excess(sweep)):.1e}",
             ]
         )
-    remark = f"Meng's threshold for ε is {threshold:.2g}. One shard, and n·ln n = {plan.rows * log(plan.rows):,.0f}."
+    remark = f"Meng's threshold for ε is {threshold:.2g}. These runs have one shard."
     header = ["Order", "ε", "Which is", "F − F*" if sweep.has("gap") else "Objective"]
     return Table("RCV1, sorted by label: insufficient shuffles", header, rows, remark)
 

@@ -77,12 +77,9 @@ class Objective:
         """Each row's Hessian in its outputs, times its shifts."""
         if self.signature.loss is SQUARED:
             return shifts
-        bent: Array
         if self.signature.loss is LOGISTIC:
-            bent = chances[:, :1] * chances[:, 1:] * shifts
-        else:
-            bent = chances * (shifts - (chances * shifts).sum(axis=1, keepdims=True))
-        return bent
+            return np.asarray(chances[:, :1] * chances[:, 1:] * shifts)
+        return np.asarray(chances * (shifts - (chances * shifts).sum(axis=1, keepdims=True)))
 
     def hessian(self, weights: Array) -> LinearOperator:
         chances = self.chances(self.outputs(weights))

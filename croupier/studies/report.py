@@ -12,6 +12,8 @@ from croupier.studies.findings import CONFIDENCE, Arm, Findings
 from croupier.studies.page import FIGURES, REPORT, RESULTS, Table, write_page
 from croupier.tensorfile import replacing
 
+# The columns of `ranking` that a terminal has no room for.
+DETAILS = ("‖w − w*‖²", "MB fetched", "Rows moved")
 _FIRST_METRICS = ("epoch", "step", "objective")
 _FIGURE_NAMES = (
     "objective",
@@ -70,7 +72,7 @@ def _ranked(findings: Findings) -> list[Arm]:
 
 
 def ranking(findings: Findings) -> Table:
-    columns = [("Objective", "objective", ".6g")]
+    columns = [("Objective", "objective", "#.6g")]
     if findings.has("distance"):
         columns += [("F − F*", "gap", ".1e"), ("‖w − w*‖²", "distance", ".1e")]
     if findings.test_metric == "test_accuracy":
@@ -107,13 +109,20 @@ def speed_up_tables(findings: Findings) -> list[Table]:
         [
             each.order,
             str(each.shards),
-            f"{each.target:.6g}",
+            f"{each.target:#.6g}",
             f"{each.epochs:.2f}",
             f"{each.speed_up:.2f}" + "*" * each.coarse,
         ]
         for each in findings.speed_ups
     ]
     remark = "It counts steps, and so leaves out the cost of communication."
+    if findings.shards[0] > 1:
+        remark += f" It is measured against {findings.shards[0]} shards, the fewest in the grid."
+    if findings.comparison.plan.spec.schedule in ("linear", "cosine"):
+        remark += (
+            " This schedule spreads itself over the whole run, which blurs the epoch at which a target"
+            " is met: --schedule constant gives a truer figure."
+        )
     if any(each.coarse for each in findings.speed_ups):
         remark += (
             " * The target was met at the first evaluation: --evals-per-epoch gives a finer figure."
@@ -132,7 +141,7 @@ def _step_sizes(findings: Findings) -> list[Table]:
     for best in _ranked(findings):
         tried = findings.candidates(best.order, best.shards)
         cells = [
-            "diverged" if arm.diverged else "▸ " * (arm is best) + f"{arm.final('objective'):.7g}"
+            "diverged" if arm.diverged else "▸ " * (arm is best) + f"{arm.final('objective'):#.7g}"
             for arm in tried
         ]
         rows.append([best.order, str(best.shards), *cells])

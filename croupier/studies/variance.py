@@ -106,7 +106,8 @@ def measure_variances(
         moved = signature.loss.evaluate(outputs + moves, objective.targets)[0]
         exact = moved - losses - (derivatives * moves).sum(axis=1)
         quadratic = (objective.bend(chances, moves) * moves).sum(axis=1) / 2
-        return np.where(np.abs(moves).max(axis=1) < _SMALL_SHIFT, quadratic, exact)
+        divergences: Array = np.where(np.abs(moves).max(axis=1) < _SMALL_SHIFT, quadratic, exact)
+        return divergences
 
     at_optimum, divergences = 0.0, np.zeros((len(step_sizes), len(starts)))
     for draw in range(permutations):

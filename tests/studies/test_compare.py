@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import re
 import shutil
 from xml.etree import ElementTree
@@ -169,7 +168,7 @@ def test_an_interrupted_grid_goes_on_and_a_changed_one_does_not(tmp_path, undraw
     run("a", other_option, l2=0.5)
     run("a", other_data, make_data(seed=1))
     assert [len(each.started) for each in (resumed, other_option, other_data)] == [2, 4, 4]
-    assert os.listdir(tmp_path / "a") == ["runs"]
+    assert [path.name for path in (tmp_path / "a").iterdir()] == ["runs"]
 
 
 def test_a_cluster_gives_the_same_runs_and_is_left_tidy(tmp_path, running_cluster, undrawn):

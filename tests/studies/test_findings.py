@@ -45,10 +45,10 @@ def test_the_test_is_scipys():
     [
         (
             [[1, 2, 3], [2, 1, 3.1], [11, 12, 13]],
-            "3 seeds cannot tell a and b apart; a did beat c.",
+            "3 seeds cannot tell a apart from b; it did beat c.",
         ),
-        ([[1], [5]], "one seed cannot tell a and b apart."),
-        ([[0.5, 0.5], [0.5 + 1e-16, 0.5 + 1e-16]], "2 seeds cannot tell a and b apart."),
+        ([[1], [5]], "one seed cannot tell a apart from b."),
+        ([[0.5, 0.5], [0.5 + 1e-16, 0.5 + 1e-16]], "2 seeds cannot tell a apart from b."),
         ([[1, 1], [0, None]], "a won: every other order diverged."),
         ([[None], [None]], "every order diverged: try a lower --lr."),
         ([[1, 2]], "only a was run, so there is no winner."),

@@ -16,7 +16,7 @@ def _orders(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> l
     return [order.strip() for value in values for order in _ORDER.findall(value) or [value]]
 
 
-def _numbers(kind: click.ParamType) -> Any:
+def _numbers(kind: Any) -> Any:
     def parse(
         context: click.Context, option: click.Parameter, values: tuple[str, ...]
     ) -> list[Any]:
@@ -94,7 +94,9 @@ def command(data: str, out: Path, as_json: bool, **options: Any) -> None:
         print_json(report.summary(findings, out))
     else:
         table = report.ranking(findings)
-        print_table(table.header, table.rows)
+        shown = [place for place, name in enumerate(table.header) if name not in report.DETAILS]
+        header, *rows = ([row[place] for place in shown] for row in (table.header, *table.rows))
+        print_table(header, rows)
         for verdict in findings.verdicts:
             click.echo(one_line(verdict.sentence))
     note(f"The report is {out / REPORT}")
