@@ -51,7 +51,7 @@ def _for_raw_rows(signature: Signature, weight: Array, bias: Array) -> dict[str,
 
 def signature_of(model: Bundle) -> Signature:
     listed = model.facts["scaling"]
-    scaling = listed and Scaling(np.array(listed["offset"]), np.array(listed["factor"]))
+    scaling = listed and Scaling(*np.array([listed["offset"], listed["factor"]], np.float64))
     return Signature.from_dict(model.facts["signature"], scaling)
 
 

@@ -52,28 +52,28 @@ class Neighbours:
     def __init__(self, path: Path) -> None:
         self._folder = path.parent
         self._earlier: set[str] = set()
+        self._was_on_path = False
         self._digests: dict[str, str] = {}
 
     def __enter__(self) -> None:
         self._earlier = set(sys.modules)
-        sys.path.append(str(self._folder))  # last, so that they hide no library
+        self._was_on_path = str(self._folder) in sys.path
+        if not self._was_on_path:
+            sys.path.append(str(self._folder))  # last, so that they hide no library
         invalidate_caches()
 
     def __exit__(self, *_: object) -> None:
-        for name in sorted(filter(self.holds, list(sys.modules))):
+        new = [name for name in list(sys.modules) if name.partition(".")[0] not in self._earlier]
+        for name in sorted(filter(self.holds, new)):
             if file := getattr(sys.modules.pop(name), "__file__", None):
                 self._digests[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
-        sys.path.reverse()
-        sys.path.remove(str(self._folder))
-        sys.path.reverse()
+        if not self._was_on_path:
+            sys.path[:] = [each for each in sys.path if each != str(self._folder)]
 
     def holds(self, name: str | None) -> bool:
         """Whether this module has been imported from beside the file."""
-        top = (name or "").partition(".")[0]
-        if (
-            top in self._earlier
-            or (spec := getattr(sys.modules.get(top), "__spec__", None)) is None
-        ):
+        package = sys.modules.get((name or "").partition(".")[0])
+        if (spec := getattr(package, "__spec__", None)) is None:
             return False
         places = spec.submodule_search_locations or [spec.origin or ""]
         return any(Path(place).parent == self._folder for place in places)

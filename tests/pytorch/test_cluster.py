@@ -23,7 +23,9 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "fashion_mnist" / "run.py"
 SETTINGS = """
 import re, torch
 torch.set_float32_matmul_precision("{precision}")
-def net(features, outputs): return torch.nn.Linear(features, outputs)
+def net(features, outputs):
+    torch.set_num_threads(5)
+    return torch.nn.Linear(features, outputs)
 def transform(rows):
     counts = re.findall(r"_(?:num|max)_threads\\(\\) : (\\d+)", torch.__config__.parallel_info())
     assert set(counts) == {{"{threads}"}}, counts
@@ -113,7 +115,7 @@ def test_a_job_whose_model_no_worker_has_says_so(equipped, model, reason):
 @pytest.mark.slow
 def test_a_job_waits_for_its_own_version_of_the_file_and_ends_with_the_same_bits(cluster, tmp_path):
     (edited := tmp_path / "zoo.py").write_text(ZOO.read_text().replace("0.3)", "0.4)"))
-    options = {"model": f"{ZOO}:Noisy", **RUN, "epochs": 150}
+    options = {"model": f"{ZOO}:Noisy", **RUN, "epochs": 300}
     cluster.start_master()
     cluster.start_worker("--models", ZOO, name="bare", env=without_torch(tmp_path / "site"))
     name = cluster.client.submit(DATA, **options).name

@@ -111,6 +111,11 @@ BUFFER = "def change(module): module.register_buffer('extra', {})"
         ("del net", "mine.py defines no function named 'net'"),
         ("from operator import add as net", "defines no function"),
         ("def net(features, outputs): pass", "must return a torch.nn.Module, not NoneType"),
+        (
+            BUFFER.format("torch.tensor(0)")
+            + "; module.register_forward_hook(lambda m, x, y: (m.extra.fill_(1), y)[1])",
+            "changes the buffer extra in a way that shards cannot combine",
+        ),
         ("def change(module): module.double()", "weight is float64, but whatever training"),
         ("def change(module): module.requires_grad_(False)", "no parameter to train"),
         ("def change(m): m.twin = nn.Parameter(m.weight.t())", "weight and twin are two tensors"),
@@ -137,6 +142,7 @@ def test_a_module_that_cannot_be_trained_exactly_is_refused(train, source, messa
         ("def change(module): open('absent')", "(?s)building the module.*in change.*FileNotFound"),
         ("def transform(rows): 1 / 0", r"step 0, shard 0:\nTraceback.*\n.*mine.py\", line 9, in"),
         ("def transform(rows): rows + 1", "transform must return a tensor of 4 rows, not None"),
+        ("def loss(outputs, targets): return targets * 1.0", "does not require grad"),
         ("loss = nn.CrossEntropyLoss()", 'one value for each of the 4 rows.*reduction="none"'),
         ("def net(f, o): return nn.Linear(f, 7)", r"shape \(4, 3\), .* not .* \(4, 7\)"),
         (

@@ -12,7 +12,7 @@ from tests.pytorch import zoo
 from tests.pytorch.reference import ZOO
 from tests.support import make_data, train_here
 
-RUN = {"shards": 2, "epochs": 5, "optimizer": "adamw", "lr": 0.05}
+RUN = {"shards": 2, "batch_size": 5, "epochs": 5, "optimizer": "adamw", "lr": 0.05}
 
 
 @pytest.mark.parametrize(

@@ -80,12 +80,13 @@ class Noisy(nn.Sequential):
         layers = nn.Linear(features, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, outputs)
         super().__init__(*layers)
         self.register_buffer("mix", torch.rand(features) + random.random(), persistent=False)
-        self.register_buffer("scratch", torch.zeros(()), persistent=False)
+        self.register_buffer("ramp", torch.empty(0), persistent=False)
 
     def forward(self, rows):
-        self.scratch += 1
+        if not self.ramp.numel():  # a cache
+            self.ramp = torch.linspace(0, 1, rows.shape[1])
         self[0].weight.data.clamp_(-0.25, 0.25)
-        return super().forward(rows.mul_(self.mix)) * self.scratch
+        return super().forward(rows.mul_(self.mix) + self.ramp)
 
 
 def Noisy_transform(rows):

@@ -55,15 +55,17 @@ class TorchModel:
     def gradient(self, weights: Array, batch: ShardBatch, out: Array) -> tuple[float, Array]:
         rows, step, shard = len(batch.targets), batch.step, batch.shard
         source = stream(self._seed, Purpose.BATCH, step=step, shard=shard)
-        with self._runtime.turn(source, f"computing step {step}, shard {shard}"):
+        with (
+            self._runtime.turn(source, f"computing step {step}, shard {shard}"),
+            torch.enable_grad(),
+        ):
             self._set_mode("train" if rows > 1 else "train on one row")
             self._tensors.load(weights, step)
             inputs = self._inputs(batch.features)
             if self._transform:
                 inputs = _checked("the transform", self._transform(inputs), rows)
             total = self._total_loss(self._forward(inputs), batch)
-            if total.requires_grad:
-                total.backward()
+            total.backward()
             self._tensors.collect(rows, out)
             return total.item(), _NO_DERIVATIVES
 

@@ -39,6 +39,7 @@ def read_recipe(path: Path, signature: Signature, seed: int, runtime: Runtime) -
         # Seeded anew, so that a torch.manual_seed at the top of the file does not defeat --seed.
         with runtime.turn(stream(seed, Purpose.INITIAL_WEIGHTS), "building the module"):
             module = build(signature.description.features, signature.outputs)
+        runtime.adopt_precision()
     if not isinstance(module, nn.Module):
         raise InputError(
             f"{path.name}: {name} must return a torch.nn.Module, not {type(module).__name__}"

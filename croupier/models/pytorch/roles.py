@@ -89,29 +89,30 @@ def _role(name: str, value: torch.Tensor) -> Role:
 
 def _changing_buffers(module: nn.Module, rehearse: Callable[[], object]) -> dict[int, Role]:
     """By the tensors' ids. A constant must not be averaged, since rounding would move it."""
-    buffers, norms = buffers_of(module), batch_norms(module)
+    buffers = [
+        each
+        for each in buffers_of(module)
+        if each.attribute not in each.owner._non_persistent_buffers_set
+    ]
+    norms = batch_norms(module)
     roles = {
         id(each.tensor): Role.STATISTIC if each.tensor.is_floating_point() else Role.COUNTER
         for each in buffers
         if each.owner in norms
     }
-    unknown = {
-        id(each.tensor)
-        for each in buffers
-        if not isinstance(each.owner, _BatchNorm)
-        and each.attribute not in each.owner._non_persistent_buffers_set
-    }
+    unknown = {id(each.tensor) for each in buffers if not isinstance(each.owner, _BatchNorm)}
     if not unknown:
         return roles
     before = [(each.tensor.detach().clone(), each.tensor._version) for each in buffers]
     rehearse()
+    rehearse()  # twice, to tell a counter from a flag
     for each, (first, version) in zip(buffers, before, strict=True):
         now = each.now()
         touched = now is not each.tensor or now._version != version or not _same(now, first)
         if touched and id(each.tensor) in unknown:
             if first.is_floating_point() and now.shape == first.shape:
                 roles[id(each.tensor)] = Role.STATISTIC
-            elif torch.equal(now, first + 1):
+            elif torch.equal(now, first + 2):
                 roles[id(each.tensor)] = Role.COUNTER
             else:
                 raise InputError(

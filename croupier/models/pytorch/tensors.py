@@ -11,7 +11,7 @@ from torch import nn
 from croupier.arrays import Array
 from croupier.errors import JobFailedError
 from croupier.models.layout import Layout, Role
-from croupier.models.pytorch.roles import buffers_of
+from croupier.models.pytorch.roles import Buffer, buffers_of
 
 
 class BoundTensors:
@@ -36,25 +36,20 @@ class BoundTensors:
                 tensor.data = view
             if entry.role <= Role.BIAS:
                 self._trained.append(tensor)
-        self._buffers = buffers_of(module)
-        places = {id(each.tensor): each for each in reversed(self._buffers)}
+        self._buffers: list[Buffer] = []
+        for buffer in buffers_of(module):
+            if id(buffer.tensor) in roles:
+                self._buffers.append(buffer)
+            else:  # not in the state_dict, so it does not travel
+                buffer.tensor.data = buffer.tensor.data.to(device)
+        places = {id(each.tensor): each for each in self._buffers}
         self._statistics = [
             places[id(state[entry.name])]
             for entry in layout.tensors
             if entry.role is Role.STATISTIC
         ]
-        self._constants = [
-            each for each in self._buffers if roles.get(id(each.tensor)) is Role.FROZEN
-        ]
+        self._constants = [each for each in self._buffers if roles[id(each.tensor)] is Role.FROZEN]
         self._constant_versions: list[int] = []
-        # Buffers outside the state_dict do not travel, so every batch starts from their first values.
-        self._unsaved = [
-            (each.tensor, each.tensor.detach().to(device, copy=True))
-            for each in places.values()
-            if id(each.tensor) not in roles
-        ]
-        for tensor, first in self._unsaved:
-            tensor.data = first.clone()
 
     def vector(self) -> Array:
         return np.array(self._flat.cpu().numpy())
@@ -72,8 +67,6 @@ class BoundTensors:
             tensor.copy_(values)
             if counts:
                 tensor += step
-        for tensor, first in self._unsaved:
-            tensor.data.copy_(first)
         self._constant_versions = [each.tensor._version for each in self._constants]
 
     def collect(self, rows: int, out: Array) -> None:
