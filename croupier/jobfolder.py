@@ -82,14 +82,17 @@ class JobFolder:
         """The newest sound one. Replay from any of them, or from none, gives the same bits."""
         for unfinished in self.path.glob(".*"):  # writes that a kill cut short
             unfinished.unlink()
+        newer = None
         for path in self._checkpoints():
             try:
                 return read_bundle(path, "checkpoint")
-            except NewerFormatError:
-                raise
+            except NewerFormatError as error:  # or the damage is to the format's number
+                newer = error
             except StorageError as error:
                 log.warning("%s. Going back to the checkpoint before", error)
                 path.unlink()
+        if newer:
+            raise newer
         return None
 
     def drop_checkpoints(self) -> None:

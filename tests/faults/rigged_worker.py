@@ -1,0 +1,46 @@
+"""The real worker, with a brake and a mine put in from outside.
+
+While the file $BRAKE exists, each step is slow and none gets past HELD_AT, so a job cannot end before
+the test has struck it. A job with the seed MINED crashes whoever computes one batch of it.
+"""
+
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+from croupier.process import tune_process
+
+HELD_AT = 300
+MINED, MINED_STEP, MINED_SHARD = 666, 7, 5
+
+
+def main():
+    tune_process()
+    from croupier.step.tree import tree_of
+    from worker import __main__ as worker
+    from worker.desk import Desk
+
+    answer, brake = Desk.answer, Path(os.environ["BRAKE"])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    def rigged(desk, task, payload):
+        if task.kind == task.GRADIENT:
+            spec = desk.plan.spec
+            spans = [tree_of(spec.shards).spans[node] for node in task.nodes]
+            mined = (spec.seed, task.step) == (MINED, MINED_STEP)
+            if mined and any(MINED_SHARD in span for span in spans):
+                os.kill(os.getpid(), signal.SIGSEGV)
+            while brake.exists():
+                time.sleep(0.03)
+                if task.step < HELD_AT:
+                    break
+        return answer(desk, task, payload)
+
+    Desk.answer = rigged
+    worker.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Each fault strikes three running jobs: a sparse one, a dense one and one in shared memory."""
+
+import os
+import signal
+import subprocess
+import sys
+from itertools import chain
+from pathlib import Path
+
+import pytest
+
+from croupier.errors import JobFailedError
+from tests.faults import network
+from tests.faults.rig import ROOT, family, is_running
+from tests.faults.rigged_worker import MINED, MINED_SHARD, MINED_STEP
+from tests.support import send, wait_until
+
+
+@pytest.fixture
+def struck(fleet):
+    """A third worker, which has joined the running jobs and pushes through shared memory."""
+    victim = fleet.start_worker(name="victim")
+    fleet.await_workers(3)
+    names = fleet.under_way()
+    fleet.await_holding("victim", names)
+    maps = Path(f"/proc/{family(victim.pid)[1]}/maps")
+    wait_until(lambda: maps.read_text().count("/memfd:croupier") >= 2)
+    yield victim, names
+    if victim.poll() is None:
+        send(victim, signal.SIGKILL)
+    victim.wait()
+
+
+def test_sigkill(fleet, struck):
+    victim, names = struck
+    processes = family(victim.pid)
+    victim.kill()
+    wait_until(lambda: not any(map(is_running, processes)) and "victim" not in fleet.connected())
+    fleet.assert_running(names)
+    fleet.assert_undisturbed(names)
+
+
+def test_sigterm(fleet, struck):
+    victim, names = struck
+    victim.terminate()
+    assert victim.wait() == 0
+    wait_until(lambda: "victim" not in fleet.connected())
+    fleet.assert_running(names)
+    for name in names:
+        assert sorted(chain(*fleet.holders(name).values())) == list(range(8))
+    fleet.assert_undisturbed(names)
+
+
+def test_sigstop_and_waking_too_late(fleet, struck):
+    victim, names = struck
+    send(victim, signal.SIGSTOP)
+    fleet.assert_running(names)
+    for name in names:
+        fleet.await_step(name, fleet.client.job(name).step + 3)
+    send(victim, signal.SIGCONT)
+    fleet.assert_running(names)
+    fleet.assert_undisturbed(names)
+
+
+@pytest.mark.slow
+def test_a_frozen_worker_is_dropped_and_comes_back_by_itself(fleet, struck):
+    victim, names = struck
+    send(victim, signal.SIGSTOP)
+    fleet.assert_running(names)
+    fleet.assert_undisturbed(names)
+    wait_until(lambda: "victim" not in fleet.connected())
+    send(victim, signal.SIGCONT)
+    wait_until(lambda: "victim" in fleet.connected())
+
+
+@pytest.mark.slow
+def test_a_computing_process_that_is_killed_is_started_again(fleet, struck):
+    victim, names = struck
+    os.kill(family(victim.pid)[1], signal.SIGKILL)
+    fleet.assert_running(names)
+    wait_until(lambda: "Starting another" in fleet.log("victim"))
+    fleet.assert_undisturbed(names)
+    fleet.await_workers(3)
+
+
+@pytest.mark.slow
+def test_a_batch_that_crashes_workers_fails_its_job_and_nothing_else(fleet):
+    names = fleet.under_way(["shared"])
+    with pytest.raises(
+        JobFailedError, match=rf"shard {MINED_SHARD} at step {MINED_STEP} .*SIGSEGV"
+    ):
+        fleet.client.wait(fleet.submit("sparse", seed=MINED))
+    fleet.await_step(names[0], 1)
+    fleet.assert_undisturbed(names)
+    wait_until(lambda: fleet.connected() == {"near", "far"})
+
+
+@pytest.mark.slow
+def test_a_cut_link(tmp_path):
+    if not network.is_possible():
+        pytest.skip("needs iproute2, and the right to make network namespaces")
+    command = [*network.ISOLATED, sys.executable, "-m", "tests.faults.cut_link", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
