@@ -101,8 +101,8 @@ class Coordinator:
         for job in self.jobs.values():
             if self._review(job, now) or recovered or not job.holders:
                 self._deal(job, now)
-            if job.round and pace.is_overdue(job, job.round, now):
-                seating.lend_overdue(job, job.round, now)
+            if job.round and (since := pace.overdue_since(job, job.round, now)) is not None:
+                seating.lend_overdue(job, job.round, since, now)
         for worker in self.workers.values():
             self._serve(worker, now)
 

@@ -21,13 +21,18 @@ _TIME_SLICE_S = 0.05
 _STUCK_S = 0.2
 
 
-def is_overdue(job: Job, round: Round, now: float) -> bool:
-    if round.began is None or now < round.paused_until:
-        return False
+def overdue_since(job: Job, round: Round, now: float) -> float | None:
+    """When the wait for the round began, if it has been too long."""
+    since = round.began
+    if since is None:
+        # None of its tasks has gone out. Its holders may all be stuck in other jobs' tasks.
+        tasks = [seat.worker.task for seat in job.holders if seat.shards & round.missing]
+        since = max((task.sent_at if task else now for task in tasks), default=now)
     patience_s = _patience_s(job)
     if not all(seat.holds_all_rows for seat in job.holders):
         patience_s = max(patience_s, _PATIENCE_WITHOUT_ROWS_S)
-    return bool(now - round.began > patience_s * 1.5 ** min(round.lendings, 50))
+    overdue = now - since > patience_s * 1.5 ** min(round.lendings, 50)
+    return since if overdue and now >= round.paused_until else None
 
 
 def _patience_s(job: Job) -> float:

@@ -60,15 +60,14 @@ def _preferred(seats: list[Seat]) -> list[Seat]:
     return [seat for seat in seats if seat.aside_until is None] or list(seats)
 
 
-def lend_overdue(job: Job, round: Round, now: float) -> None:
+def lend_overdue(job: Job, round: Round, since: float, now: float) -> None:
     """Gives the round's missing shards to those who have done their part. The first answer counts."""
 
     def is_free(seat: Seat) -> bool:
         if (task := seat.worker.task) is None:
             return True
         # One that goes from task to task of other jobs is never seen idle.
-        assert round.began is not None
-        moved_on = task.round is not round and task.sent_at > round.began
+        moved_on = task.round is not round and task.sent_at > since
         return moved_on and not (seat.shards | seat.borrowed) & round.missing
 
     if _lend(job, round.missing, filter(is_free, job.seats.values())):

@@ -84,7 +84,7 @@ def test_killed_workers_stall_a_job_for_under_a_second(world, killed):
 @pytest.mark.parametrize("holds_all_rows", [True, False])
 @pytest.mark.parametrize("shard_s", [0.001, 0.03, 0.3])
 def test_a_frozen_worker_costs_under_five_seconds_in_all(shard_s, holds_all_rows):
-    def time_of_forty_steps(fault):
+    def time_of_fifty_steps(fault):
         with World() as world:
             run, links = under_way(
                 world, plain(100), shard_s=shard_s, holds_all_rows=holds_all_rows
@@ -92,8 +92,8 @@ def test_a_frozen_worker_costs_under_five_seconds_in_all(shard_s, holds_all_rows
             fault(world, links[0])
             return time_for(world, run, 50)
 
-    frozen = time_of_forty_steps(lambda _, link: setattr(link, "frozen_until", inf))
-    assert frozen - time_of_forty_steps(World.kill) < 5
+    frozen = time_of_fifty_steps(lambda _, link: setattr(link, "frozen_until", inf))
+    assert frozen - time_of_fifty_steps(World.kill) < 5
 
 
 def test_a_worker_that_froze_in_one_job_does_not_hold_up_another(world):
@@ -104,6 +104,17 @@ def test_a_worker_that_froze_in_one_job_does_not_hold_up_another(world):
     before = one.step, other.step
     world.run_for(3)
     assert one.step > before[0] + 50 and other.step > before[1] + 50
+
+
+def test_nor_one_of_which_it_holds_the_only_shard(world):
+    links = [world.add_worker(), world.add_worker()]
+    small, other = world.add_job(plain(500, shards=1)), world.add_job(plain(500))
+    world.run_until(lambda: small.step >= 10)
+    (holder,) = (link for link in links if link.name in world.holdings(small))
+    worker = world.coordinator.workers[holder.id]
+    world.run_until(lambda: worker.task and worker.task.seat.job is other.job)
+    holder.frozen_until = inf
+    assert time_for(world, small, 50) < 3
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 5])

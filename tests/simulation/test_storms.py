@@ -8,6 +8,7 @@ from croupier.step.tree import TreeSum
 from croupier.training import Training
 from ps.machine import blame, coordinator, seating
 from ps.machine.coordinator import Coordinator
+from ps.sharing import SharedWeights
 from tests.simulation.storm import weather
 
 FAULTS = {"join", "death", "freeze", "cut_off", "slow_down", "repeat", "misshape", "restart"}
@@ -37,7 +38,7 @@ def reads_any_ticket(monkeypatch):
     received = Coordinator.received
 
     def credulous(self, worker_id, message, payload, now):
-        task = self.workers[worker_id].task
+        task = worker_id in self.workers and self.workers[worker_id].task
         if task and message.ticket and message.job == task.seat.job.handle:
             message.ticket = task.ticket
         received(self, worker_id, message, payload, now)
@@ -68,8 +69,6 @@ def adds_in_order_of_arrival(monkeypatch):
 
 
 def shares_one_push_buffer(monkeypatch):
-    from ps.sharing import SharedWeights
-
     push_buffer = SharedWeights.push_buffer
 
     def common(self, *size):
@@ -113,4 +112,4 @@ def never_blames_a_batch(monkeypatch):
 def test_a_planted_bug_is_caught_with_its_seed(plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=r"Seed \d+\. Run it alone"):
-        check_seeds(range(300))
+        check_seeds(range(300))  # which pass without it
