@@ -10,14 +10,16 @@ It needs Playwright, and Chromium on PATH or in $CHROMIUM.
 import os
 import shutil
 import ssl
+import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from croupier.rpc.credentials import Credentials, read_credentials
@@ -26,6 +28,27 @@ if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
 
 _START_WITHIN_S = 60.0
+# Starting a browser is no part of keeping a page open.
+_SETTLE_S = 5.0
+_FLAGS = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+_LONE_FLAGS = [
+    "--headless",
+    "--window-size=1360,1000",
+    "--remote-debugging-port=0",
+    "--ignore-certificate-errors",  # it visits only the benchmark's own master
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-extensions",
+    "--disable-sync",
+    "--password-store=basic",
+    # Its own services' names are then never looked up.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+_EVIDENCE = """[
+    performance.getEntriesByType("resource").filter(({ name }) => name.includes("api/overview")).length,
+    document.getElementById("loss-chart").data?.at(-1)?.x.length ?? 0,
+]"""
 
 
 @dataclass
@@ -42,15 +65,18 @@ def find_chromium() -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
+def _chromium_path() -> str:
+    if (path := find_chromium()) is None:
+        raise RuntimeError("Chromium is needed, on PATH or in $CHROMIUM")
+    return path
+
+
 @contextmanager
 def chromium() -> Iterator["Browser"]:
     from playwright.sync_api import sync_playwright
 
-    if (path := find_chromium()) is None:
-        raise RuntimeError("Chromium is needed, on PATH or in $CHROMIUM")
     with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+        yield playwright.chromium.launch(executable_path=_chromium_path(), args=_FLAGS)
 
 
 def connect(address: str, credentials: Credentials) -> HTTPConnection:
@@ -76,57 +102,72 @@ def sign_in(page: "Page", address: str, credentials: Credentials, fragment: str 
 
 
 @contextmanager
+def _lone_chromium() -> Iterator[str]:
+    """Gives its DevTools address. With no one attached, it costs what a user's browser costs."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [_chromium_path(), *_FLAGS, *_LONE_FLAGS, f"--user-data-dir={profile}"]
+        if os.geteuid() == 0:
+            command.append("--no-sandbox")  # it does not start as root otherwise
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen([*command, "about:blank"], stdout=quiet, stderr=quiet) as process:
+            try:
+                port_file = Path(profile, "DevToolsActivePort")
+                _await("Chromium", lambda: "\n" in port_file.read_text())
+                yield f"http://127.0.0.1:{port_file.read_text().split()[0]}"
+            finally:
+                process.terminate()
+
+
+def _await(what: str, ready: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _START_WITHIN_S
+    while time.monotonic() < deadline:
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            if ready():
+                return
+        time.sleep(0.1)
+    raise TimeoutError(f"{what} did not start")
+
+
+@contextmanager
+def _attached(devtools: str) -> Iterator["Page"]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.connect_over_cdp(devtools).contexts[0].pages[0]
+        page.set_default_timeout(1000 * _START_WITHIN_S)
+        yield page
+
+
+@contextmanager
 def observed(
     http_address: str, credentials_folder: Path | str, scrape_every_s: float = 1.0
 ) -> Iterator[Watching]:
-    """The master must have started. The page follows its newest job, as it does for anyone."""
+    """The master must have started, on loopback. The page follows its newest job, as it does for anyone."""
     credentials = read_credentials(Path(credentials_folder))
-    connection = connect(http_address, credentials)
     watching, over = Watching(), threading.Event()
-    deadline = time.monotonic() + _START_WITHIN_S
-    while connection.sock is None:
-        try:
-            connection.connect()
-        except ConnectionRefusedError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
 
     def keep_scraping() -> None:
-        while not over.is_set():
-            scrape(connection, credentials.token)
-            watching.scrapes += 1
-            over.wait(scrape_every_s)
+        with closing(connect(http_address, credentials)) as connection:
+            while not over.is_set():
+                scrape(connection, credentials.token)
+                watching.scrapes += 1
+                over.wait(scrape_every_s)
 
-    # Playwright keeps an event loop in its thread, which the caller's code should not meet.
-    def keep_page_open() -> None:
-        try:
-            with chromium() as browser:
-                size = {"width": 1360, "height": 1000}
-                page = browser.new_page(ignore_https_errors=True, viewport=size)  # type: ignore[arg-type]
-                page.set_default_timeout(1000 * _START_WITHIN_S)
-                sign_in(page, http_address, credentials)
-                page.evaluate("performance.setResourceTimingBufferSize(1e6)")
-                opened.set()
-                over.wait()
-                watching.polls, watching.points_drawn = page.evaluate(
-                    """[performance.getEntriesByType("resource")
-                            .filter((each) => each.name.includes("api/overview")).length,
-                        document.getElementById("loss-chart").data?.at(-1)?.x.length ?? 0]"""
-                )
-        finally:
-            opened.set()
+    def serves() -> str:
+        with closing(connect(http_address, credentials)) as connection:
+            return scrape(connection, credentials.token)
 
-    opened = threading.Event()
-    with ThreadPoolExecutor() as pool:
+    _await("the master's page", serves)
+    with _lone_chromium() as devtools, ThreadPoolExecutor() as pool:
+        with _attached(devtools) as page:
+            sign_in(page, http_address, credentials)
+            page.evaluate("performance.setResourceTimingBufferSize(1e6)")
+        time.sleep(_SETTLE_S)
+        scraping = pool.submit(keep_scraping)
         try:
-            page, scraping = pool.submit(keep_page_open), pool.submit(keep_scraping)
-            opened.wait()
-            if page.done():
-                page.result()
             yield watching
         finally:
             over.set()
-    connection.close()
-    page.result()
-    scraping.result()
+        scraping.result()
+        with _attached(devtools) as page:
+            watching.polls, watching.points_drawn = page.evaluate(_EVIDENCE)

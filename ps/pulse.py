@@ -15,6 +15,7 @@ _READINGS_FOR_RATE, _READINGS_FOR_STEP_TIME = 30, 5
 _STALLED_AFTER_S, _STALLED_AFTER_STEPS = 10.0, 5
 # Before it, workers fetch rows and compile code.
 _FIRST_STEP_WITHIN_S = 60.0
+_CLEARLY_SLOWER = 1.3
 _LOSSES_KEPT = 400
 
 
@@ -123,7 +124,14 @@ class Pulse:
         job = self._job
         largest = max(step.computing, step.transfer, step.waiting, step.updating)
         if largest == step.waiting and len(job.holders) > 1:
-            slowest = max(job.holders, key=lambda seat: self.answer_s(seat.worker.id))
+            fastest, *_, slowest = sorted(job.holders, key=lambda s: self.answer_s(s.worker.id))
+            if self.answer_s(slowest.worker.id) <= _CLEARLY_SLOWER * self.answer_s(
+                fastest.worker.id
+            ):
+                return (
+                    "Steps mostly wait for the last answer, but no worker stands out. "
+                    "They may be short of cores."
+                )
             return f"Steps mostly wait for the slowest worker, which is {slowest.worker.name}."
         if largest == step.transfer:
             return (

@@ -1,7 +1,7 @@
 """The read-only web page and /metrics, on `--http`.
 
 They share the event loop with the steps, so a handler does little: the page is static files, and
-asks about once a second for what is new.
+asks every two seconds for what is new.
 """
 
 import logging

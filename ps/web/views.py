@@ -70,7 +70,7 @@ class Views:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._master = monitor.master
-        # The newest records, and how many were asked for. Parsing them each second would cost 2%.
+        # The newest records, and how many were asked for. Parsing them at each poll would hold up steps.
         self._listed: list[Json] = []
         self._asked = 0
         self._master.driver.listeners.append(self._hear)

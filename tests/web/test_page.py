@@ -88,6 +88,7 @@ def test_signing_in_and_out(running_site, page):
     assert page.context.cookies() == []
 
 
+@pytest.mark.slow
 def test_overlaid_curves_are_the_jobs_metrics(running_site, page):
     X, y = make_data(100)
     labelled = X, [MARKUP if each else "plain" for each in y]

@@ -66,6 +66,12 @@ def test_the_diagnosis_names_the_largest_cost(parts, words):
     assert words in Run().go(10, **parts).diagnosis
 
 
+def test_of_equal_workers_none_is_blamed():
+    run = Run()
+    run.job.seats[0].busy_s = 0.019
+    assert "no worker stands out" in run.go(10, waiting=7).diagnosis
+
+
 def test_time_left_forgets_the_pace_with_other_workers():
     run = Run()
     run.go(20, steps=200)

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import pytest
 
+from croupier.errors import NotFoundError
 from croupier.wording import duration, ranges
 from tests.support import run_cli, send, wait_until
 from tests.web.conftest import ENDLESS, MARKUP
@@ -78,6 +79,15 @@ def test_watching_finished_jobs(running_site):
     assert "Job bad" not in good.stdout
     bad = run_cli("watch", "bad", *running_site.options)
     assert bad.returncode == 1 and "Lower --lr" in bad.stderr
+
+
+def test_listing_events(running_site):
+    client = running_site.client
+    own = [each.kind for each in client.events("good") if each.kind != "slow"]
+    assert own == ["created", "succeeded"]
+    assert client.events(limit=2) == client.events()[-2:]
+    with pytest.raises(NotFoundError):
+        client.events("none")
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import { byId, colour, fill, h, show, swatch } from "./dom.js";
 import { SCORES } from "./format.js";
 import { isUnfinished } from "./overview.js";
 
-// The browser may share its cores with the workers. After drawing for t, it rests for 100 t.
-const REST = 100;
-const LONGEST_REST_MS = 8000;
+// The browser may share its cores with the workers. After drawing for t, it rests for 150 t.
+const REST = 150;
+const LONGEST_REST_MS = 6000;
 const FEW_POINTS = 30;
 const AXES = { epoch: "epoch", step: "step", train_seconds: "seconds in steps" };
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
@@ -18,7 +18,7 @@ function line(name, x, y, paint, style) {
   return {
     name, x, y,
     mode: x.length < FEW_POINTS ? "lines+markers" : "lines",
-    marker: { size: 5 },
+    marker: { size: 6, symbol: style?.dash ? "circle-open" : "circle" },
     line: { color: paint, width: 2, ...style },
   };
 }
@@ -60,8 +60,9 @@ function layout(view, axis, yaxis) {
     plot_bgcolor: paper,
     showlegend: false,
     hovermode: "x unified",
+    hoverlabel: { bordercolor: grid },
     xaxis: { ...lines, title: { text: AXES[axis] }, rangemode: "tozero", exponentformat: "SI", spikethickness: 1 },
-    yaxis: { ...lines, ...yaxis },
+    yaxis: { ...lines, ticklabelstandoff: 4, ...yaxis },
   };
 }
 
@@ -72,6 +73,15 @@ function legend(jobs) {
     jobs.length > 1 && jobs.map((job, k) => h("span", { title: job.name }, swatch(colour(k)), job.name)),
     styles.map(([kind, label]) => h("span.faint", h(`span.stroke.${kind}`), label)),
   ];
+}
+
+/** Plotly's first drawing is several times slower than later ones. Spend that before a job runs. */
+export async function warmUp() {
+  if (drawn.view) return;
+  const scratch = document.body.appendChild(h("div", { style: { position: "fixed", visibility: "hidden" } }));
+  await Plotly.react(scratch, [line("", [1, 2], [2, 1], colour(0))], layout("", "epoch"), CONFIG);
+  Plotly.purge(scratch);
+  scratch.remove();
 }
 
 export function showCharts(jobs) {

@@ -28,6 +28,16 @@ export function fill(parent, ...children) {
   existing.slice(wanted.length).forEach((node) => node.remove());
 }
 
+const filledFor = new WeakMap();
+
+/** As `fill`, for what seldom changes: `build` is called only if `key` is a new one. */
+export function fillFor(key, parent, build) {
+  // Times are written differently after midnight.
+  const text = JSON.stringify([key, new Date().getDate()]);
+  if (filledFor.get(parent) !== text) fill(parent, build());
+  filledFor.set(parent, text);
+}
+
 function update(node, wanted) {
   if (node.isEqualNode(wanted)) return;
   if (node.nodeName !== wanted.nodeName) {
@@ -61,6 +71,6 @@ export const heading = (title, aside) =>
 
 export const swatch = (colour) => h("span.swatch", { style: { background: colour } });
 
-const COLOURS = ["#2f7ed8", "#e8833a", "#1fa37a", "#b362d6", "#d6527c", "#a8952b", "#2aa9bd", "#7d8896"];
+const COLOURS = ["#2f7ed8", "#e8833a", "#1fa37a", "#b362d6", "#2aa9bd", "#a8952b", "#7d8896", "#d6527c"];
 
 export const colour = (k) => COLOURS[k % COLOURS.length];

@@ -1,6 +1,6 @@
 // One job: its figures, its shards, its steps' time, its timeline and its spec.
 
-import { byId, colour, fill, h, heading, swatch, table } from "./dom.js";
+import { byId, colour, fill, fillFor, h, heading, swatch, table } from "./dom.js";
 import { count, done, duration, firstLine, headline, number, rate, whole } from "./format.js";
 import { badge, eventList, isUnfinished, tone, trouble } from "./overview.js";
 
@@ -55,7 +55,7 @@ function shards(job) {
   const title = heading("Shards", `${job.spec.shards}, each with up to ${count(job.spec.batch_size, "row")} a step`);
   if (!isUnfinished(job)) return [title, h("p.empty", "The job has ended, so no worker holds its shards.")];
   placeWorkers(job.shares);
-  const paint = (name) => colour(places.get(name));
+  const paint = (name) => colour(places.get(name) + 2); // the first two usually mean jobs
   const holders = new Map(job.shares.flatMap((share) => share.shards.map((k) => [k, share.worker])));
   const numbered = job.spec.shards <= NUMBERED_SHARDS;
   const cell = (_, k) => holders.has(k)
@@ -115,6 +115,7 @@ export function showJob(job) {
   fill(byId("summary"), summary(job));
   fill(byId("shards"), shards(job));
   fill(byId("step-time"), stepTime(job));
-  fill(byId("timeline"), heading("Timeline of this job"), eventList(job.events));
-  fill(byId("spec"), spec(job));
+  const timeline = () => [heading("Timeline of this job"), eventList(job.events)];
+  fillFor([job.name, job.events.at(-1)], byId("timeline"), timeline);
+  fillFor([job.name, job.created, job.state], byId("spec"), () => spec(job));
 }

@@ -1,13 +1,14 @@
-// Asks the master what is new, once a second while the page is visible, and shows it.
+// Asks the master what is new, every two seconds while the page is visible, and shows it.
 // The chosen jobs are in the address's fragment, so a view can be bookmarked.
 
-import { showCharts } from "./charts.js";
+import { showCharts, warmUp } from "./charts.js";
 import { byId, show } from "./dom.js";
 import { clock } from "./format.js";
 import { showJob } from "./job.js";
 import { isUnfinished, showOverview, showVerdict } from "./overview.js";
 
-const POLL_EVERY_MS = 1000;
+// Each poll costs the browser some tens of milliseconds, on cores that the workers may need.
+const POLL_EVERY_MS = 2000;
 const PATIENCE_MS = 8000;
 const EVENTS_KEPT = 100;
 const POINTS_KEPT = 1000;
@@ -120,6 +121,8 @@ document.addEventListener("click", ({ target }) => {
 byId("curves").addEventListener("change", () => overview && render());
 addEventListener("hashchange", pollNow);
 document.addEventListener("visibilitychange", pollNow);
+
+setTimeout(warmUp, 300);
 
 for (;;) {
   wanted = false;

@@ -1,6 +1,6 @@
 // The whole cluster: the verdict, the list of jobs, the workers and the timeline.
 
-import { byId, colour, fill, h, heading, show, swatch, table } from "./dom.js";
+import { byId, colour, fill, fillFor, h, heading, show, swatch, table } from "./dom.js";
 import { clock, count, done, duration, firstLine, headline, number, sentence } from "./format.js";
 
 const RECENT_S = 600;
@@ -39,7 +39,7 @@ function verdict({ jobs, unfinished, worker_count, now }, events) {
   const counts = [
     `${count(running, "job")} running`,
     count(worker_count, "worker"),
-    lost && `${lost} left in the last ${RECENT_S / 60} min`,
+    lost && `${count(lost, "disconnection")} in the last ${RECENT_S / 60} min`,
   ].filter(Boolean).join(" · ");
   if (stalled) return ["bad", `${count(stalled, "job")} stalled`, counts];
   if (unsaved) return ["bad", `${count(unsaved, "job")} cannot be saved`, counts];
@@ -114,8 +114,8 @@ export function eventList(events) {
 export function showOverview(overview, events, chosen, shown) {
   showVerdict(...verdict(overview, events));
   fill(byId("jobs"), jobList(overview, chosen, shown));
-  fill(byId("workers"), workerList(overview));
-  fill(byId("events"), heading("Cluster timeline"), eventList(events));
+  fillFor([overview.workers, overview.worker_count], byId("workers"), () => workerList(overview));
+  fillFor(events.at(-1), byId("events"), () => [heading("Cluster timeline"), eventList(events)]);
   show("jobs", true);
   show("cluster", true);
 }
