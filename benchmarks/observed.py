@@ -20,13 +20,14 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from croupier.rpc.credentials import Credentials, read_credentials
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
 
+T = TypeVar("T")
 _START_WITHIN_S = 60.0
 # Starting a browser is no part of keeping a page open.
 _SETTLE_S = 5.0
@@ -128,14 +129,18 @@ def _await(what: str, ready: Callable[[], object]) -> None:
     raise TimeoutError(f"{what} did not start")
 
 
-@contextmanager
-def _attached(devtools: str) -> Iterator["Page"]:
+def _on_page(devtools: str, action: Callable[["Page"], T]) -> T:
+    """Attaches for one action. In a thread, as Playwright refuses one that has an event loop."""
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.connect_over_cdp(devtools).contexts[0].pages[0]
-        page.set_default_timeout(1000 * _START_WITHIN_S)
-        yield page
+    def act() -> T:
+        with sync_playwright() as playwright:
+            page = playwright.chromium.connect_over_cdp(devtools).contexts[0].pages[0]
+            page.set_default_timeout(1000 * _START_WITHIN_S)
+            return action(page)
+
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(act).result()
 
 
 @contextmanager
@@ -157,11 +162,13 @@ def observed(
         with closing(connect(http_address, credentials)) as connection:
             return scrape(connection, credentials.token)
 
+    def open_page(page: "Page") -> None:
+        sign_in(page, http_address, credentials)
+        page.evaluate("performance.setResourceTimingBufferSize(1e6)")
+
     _await("the master's page", serves)
     with _lone_chromium() as devtools, ThreadPoolExecutor() as pool:
-        with _attached(devtools) as page:
-            sign_in(page, http_address, credentials)
-            page.evaluate("performance.setResourceTimingBufferSize(1e6)")
+        _on_page(devtools, open_page)
         time.sleep(_SETTLE_S)
         scraping = pool.submit(keep_scraping)
         try:
@@ -169,5 +176,4 @@ def observed(
         finally:
             over.set()
         scraping.result()
-        with _attached(devtools) as page:
-            watching.polls, watching.points_drawn = page.evaluate(_EVIDENCE)
+        watching.polls, watching.points_drawn = _on_page(devtools, lambda p: p.evaluate(_EVIDENCE))
