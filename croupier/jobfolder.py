@@ -72,6 +72,11 @@ class JobFolder:
     def _checkpoints(self) -> list[Path]:
         return sorted(self.path.glob("checkpoint-*.safetensors"), reverse=True)
 
+    def saved_step(self) -> int:
+        """That of the newest checkpoint, without reading it."""
+        steps = (path.stem.partition("-")[2] for path in self._checkpoints())
+        return next((int(step) for step in steps if step.isdecimal()), 0)
+
     def write_checkpoint(self, snapshot: Bundle) -> None:
         path = self.path / f"checkpoint-{snapshot.facts['step']:016d}.safetensors"
         write_bundle(path, "checkpoint", snapshot)

@@ -46,6 +46,7 @@ class Master:
     def start(self) -> None:
         self.driver.announce(Notice("started", "The master started"))
         for record in self.records.unfinished():
+            record.step = self.folder(record.name).saved_step()  # to show until it is loaded
             self._launch(record)
 
     async def stop(self) -> None:

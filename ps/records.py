@@ -38,6 +38,9 @@ class Records:
     def __init__(self, path: Path) -> None:
         try:
             self._database = sqlite3.connect(path, isolation_level=None)
+            self._database.execute(
+                "PRAGMA cache_size = -128"
+            )  # KiB. Finished jobs are seldom read.
             (found,) = self._database.execute("PRAGMA user_version").fetchone()
             if found == 0:
                 self._database.executescript(_SCHEMA)

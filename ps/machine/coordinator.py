@@ -109,7 +109,7 @@ class Coordinator:
     # ---- Who holds which shards ----
 
     def _offer(self, job: Job, worker: Worker, now: float) -> None:
-        if len(causes := job.crashes_loading.get(worker.name, ())) >= blame.STRIKES:
+        if len(causes := job.crashes_loading.get(worker.name, [])) >= blame.STRIKES:
             self._refused(job, worker, f"it keeps crashing ({causes[-1]})", True, now)
         else:
             job.loading.add(worker.id)

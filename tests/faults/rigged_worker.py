@@ -1,9 +1,11 @@
 """The real worker, with a brake and a mine put in from outside.
 
 While the file $BRAKE exists, each step is slow and none gets past HELD_AT, so a job cannot end before
-the test has struck it. A job with the seed MINED crashes whoever computes one batch of it.
+the test has struck it. A job with the seed MINED crashes whoever computes one batch of it, and one
+with the seed PONDEROUS has a step that outlasts the master's wait for a ping.
 """
 
+import ctypes
 import os
 import resource
 import signal
@@ -14,6 +16,7 @@ from croupier.process import tune_process
 
 HELD_AT = 300
 MINED, MINED_STEP, MINED_SHARD = 666, 7, 5
+PONDEROUS, PONDEROUS_S = 777, 15
 
 
 def main():
@@ -32,6 +35,8 @@ def main():
             mined = (spec.seed, task.step) == (MINED, MINED_STEP)
             if mined and any(MINED_SHARD in span for span in spans):
                 os.kill(os.getpid(), signal.SIGSEGV)
+            if (spec.seed, task.step) == (PONDEROUS, 7):
+                ctypes.PyDLL(None).sleep(PONDEROUS_S)  # without letting go of the interpreter
             while brake.exists():
                 time.sleep(0.03)
                 if task.step < HELD_AT:

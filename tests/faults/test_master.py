@@ -63,6 +63,7 @@ def test_sigkill_then_sigterm(rig):
         assert step_of(checkpoints(rig, name)[-1]) >= step
         assert len(checkpoints(rig, name)) <= 2
     rig.start_master()
+    assert all(rig.client.job(name).step >= step for name, step in zip(names, reached, strict=True))
 
     rig.assert_undisturbed(names)
     for name, metrics in zip(names, watched, strict=True):

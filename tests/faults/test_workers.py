@@ -12,7 +12,7 @@ import pytest
 from croupier.errors import JobFailedError
 from tests.faults import network
 from tests.faults.rig import ROOT, family, is_running
-from tests.faults.rigged_worker import MINED, MINED_SHARD, MINED_STEP
+from tests.faults.rigged_worker import MINED, MINED_SHARD, MINED_STEP, PONDEROUS, PONDEROUS_S
 from tests.support import send, wait_until
 
 
@@ -93,6 +93,14 @@ def test_a_batch_that_crashes_workers_fails_its_job_and_nothing_else(fleet):
     fleet.await_step(names[0], 1)
     fleet.assert_undisturbed(names)
     wait_until(lambda: fleet.connected() == {"near", "far"})
+
+
+@pytest.mark.slow
+def test_a_long_step_is_no_death(fleet):
+    connections = [worker.id for worker in fleet.client.workers()]
+    job = fleet.client.wait(fleet.submit("dense", seed=PONDEROUS, epochs=1))
+    assert job.train_seconds >= PONDEROUS_S
+    assert [worker.id for worker in fleet.client.workers()] == connections
 
 
 @pytest.mark.slow
