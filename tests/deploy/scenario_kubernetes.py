@@ -72,7 +72,7 @@ def forwarded(folder):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Holds the credentials of a cluster that is ready."""
+    """Holds the credentials of a cluster that has run its sample."""
     folder = tmp_path_factory.mktemp("kubernetes")
     assert not kubectl("get", "namespace", "croupier", "--ignore-not-found"), "it is in use"
     run("docker", "build", "--file", "docker/Dockerfile", "--tag", IMAGE, ".")
@@ -82,6 +82,7 @@ def folder(tmp_path_factory):
         kubectl("create", "--filename", "-", input=new_secrets())
         await_master()
         kubectl("cp", "ps-0:/tmp/credentials", folder / "credentials")
+        kubectl("wait", "--for=condition=Complete", "job/sample", TIMEOUT)
         yield folder
     finally:
         print(kubectl("get", "pods,events", check=False), all_logs())
@@ -89,7 +90,6 @@ def folder(tmp_path_factory):
 
 
 def test_the_sample_job_trains(folder):
-    kubectl("wait", "--for=condition=Complete", "job/sample", TIMEOUT)
     assert float(re.search(r"test accuracy ([\d.]+)%", kubectl("logs", "job/sample"))[1]) > 90
 
 
@@ -121,7 +121,7 @@ def test_scaling_and_deleting_pods_change_nothing(folder):
 
     kubectl("delete", "pod", "ps-0")
     with forwarded(folder) as (client, _):
-        assert client.job("long").step >= step
+        assert eventually(lambda: client.job("long").step) >= step  # 0 while the master loads it
         advance(client, "long")
         assert client.wait("long").weights_sha256 == undisturbed_hash(rows, job)
 
