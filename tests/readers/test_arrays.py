@@ -154,3 +154,11 @@ def test_samples(reader, name, rows):
     assert len(data.train) + len(data.test) == rows
     assert 0.15 < len(data.test) / rows < 0.25
     assert sample_test(f"sample:{name}:test") is sample_test((X, Y)) is None
+
+
+def test_masked_values_are_not_read_from_under_the_mask(reader):
+    with pytest.raises(InputError, match=r"row 1 .* of X has a masked value"):
+        reader.train((np.ma.masked_equal(X, 3), Y))
+    with pytest.raises(InputError, match=r"row 1 .* of y has a masked value"):
+        reader.train((X, np.ma.masked_equal(Y, 2)))
+    assert dense(reader.train((np.ma.array(X), Y))) == X.tolist()

@@ -19,6 +19,9 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 VARIANTS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bom": "\ufeff" + CLEAN,
+    "joined files": CLEAN.replace("NA,Zoë", HEADER + "NA,Zoë"),
+    "joined files with boms": "\ufeff"
+    + QUOTED.replace('"NA","Zoë"', "\ufeff" + QUOTED.split("\n")[0] + '\n"NA","Zoë"'),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": EUROPEAN,
@@ -152,3 +155,13 @@ def test_prediction_from_a_lone_column(reader):
     model = reader.train(reader.file("a.csv", "x,label\n1,0\n3,1\n"), scale="none")
     assert dense(reader.like(reader.file("b.csv", 'x\n5\n""\n'), model)) == [[5], [2]]
     assert dense(reader.like(reader.file("b.csv", "x\n0,5\n1,5\n"), model)) == [[0.5], [1.5]]
+
+
+def test_a_repeated_header_is_reported_and_keeps_the_line_numbers(reader):
+    reader.train(reader.file("a.csv", CLEAN + CLEAN + "word,Oslo,1,no\n"))
+    assert "skipped 1 row repeating the header" in reader.said
+    assert "line 11: 'word'" in reader.said
+
+
+def test_a_row_like_a_header_of_numbers_is_data(reader):
+    assert len(reader.train(reader.file("a.csv", "0,1,2\n5,6,3\n0,1,2\n"), label=-1)) == 2

@@ -53,6 +53,9 @@ class Pair:
         self._piece_rows = max(1, PIECE_BYTES // row_bytes)
 
     def _as_array(self, values: Any, letter: str) -> Array:
+        if np.ma.is_masked(values):  # NumPy would hand over whatever lies under the mask
+            row = int(np.argwhere(np.atleast_1d(values.mask))[0, 0])
+            raise self._row_error(row, f"of {letter} has a masked value; fill it or drop the row")
         try:
             array = np.asarray(values)
             if array.dtype.kind not in "OT":

@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -49,17 +50,25 @@ class DelimitedFile:
         self._spaced_quotes = re.compile(rb"%b *+(%b)" % (at_start, in_quotes))
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        blank_rows = 0
-        for line, text in self._blocks():
+        # `""` is how a lone column's missing cell is written.
+        blank = [""] * self._layout.width if self._layout.width > 1 else None
+        blank_rows = headers = 0
+        for line, block in self._blocks():
+            # Files that were joined end to end keep their BOMs.
+            text = block.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
             table = self._parse(text, line)
-            filled = _without_blank_rows(table)
+            filled = _without(table, blank)
+            rows = _without(filled, self._layout.repeatable)
             blank_rows += len(table) - len(filled)
-            if len(filled):
-                columns = [filled.column(position).combine_chunks() for position in positions]
+            headers += len(filled) - len(rows)
+            if len(rows):
+                columns = [rows.column(position).combine_chunks() for position in positions]
                 yield Batch(columns, partial(self._where, text, line), self._layout.decimal_mark)
-        if blank_rows:
-            note = f"{self._path}: skipped {counted(blank_rows, 'row')} with no values."
-            self.notes[self._own_notes :] = [note]
+        self.notes[self._own_notes :] = [
+            f"{self._path}: skipped {counted(count, 'row')} {kind}."
+            for count, kind in ((blank_rows, "with no values"), (headers, "repeating the header"))
+            if count
+        ]
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         """(first line, whole rows), from the first data row on."""
@@ -130,17 +139,19 @@ class DelimitedFile:
         )
 
     def _where(self, text: bytes, first_line: int, row: int) -> str:
-        width = self._layout.width
-        lines = (each.line for each in self._records(text, first_line) if len(each.cells) == width)
+        width, header = self._layout.width, self._layout.repeatable
+        records = self._records(text, first_line)
+        lines = (each.line for each in records if len(each.cells) == width and each.cells != header)
         return f"{self._path}, line {next(islice(lines, row, None), first_line)}"
 
 
-def _without_blank_rows(table: Any) -> Any:
-    if table.num_columns == 1:  # `""` is how a lone column's missing cell is written
+def _without(table: Any, cells: Sequence[str] | None) -> Any:
+    """Drops the rows that hold just these cells."""
+    if cells is None:
         return table
-    blank = pa.scalar(True)
-    for column in table.itercolumns():
-        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
-        if not pc.any(blank).as_py():
+    same = pa.scalar(True)
+    for column, cell in zip(table.itercolumns(), cells, strict=True):
+        same = pc.and_(same, pc.equal(pc.utf8_trim_whitespace(column), cell))
+        if not pc.any(same).as_py():
             return table
-    return table.filter(pc.invert(blank))
+    return table.filter(pc.invert(same))

@@ -38,6 +38,8 @@ class Layout:
     width: int
     first_data_line: int
     title: str  # the first text that is skipped above the table, comments aside
+    # The header's cells, where a row that repeats them cannot be data. Joined files have such rows.
+    repeatable: list[str] | None = None
 
 
 def records(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Record]:
@@ -75,6 +77,9 @@ def detect(path: Path, known: Collection[str] | None) -> Layout | None:
             f"where the rows below have {width}"
         )
     start = header.last_line + 1 if header else first.line
+    worded = (
+        header is not None and width > 1 and not all(map(_is_number, filter(None, header.cells)))
+    )
     return Layout(
         delimiter,
         _decimal_mark(islice(records(lines[start - 1 :], delimiter), _MARK_ROWS), delimiter),
@@ -82,6 +87,7 @@ def detect(path: Path, known: Collection[str] | None) -> Layout | None:
         width,
         start,
         next(filter(None, above[0].cells)) if above else "",
+        first.cells if worded else None,
     )
 
 
