@@ -20,12 +20,14 @@ from croupier.submission import parse_options
 
 _LOGISTIC = {"model": "logistic", "intercept": False, "scale": "none", "batch_size": 5, "epochs": 4}
 _LOGISTIC |= {"schedule": "convex:100"}
-# The paper's three step sizes are read as candidates, not as stages.
 _NETWORK = {"model": "mlp:64,32,16", "batch_size": 20, "epochs": 10, "schedule": "constant"}
 _LOGISTIC_GRID = Grid(
     ["global"], (1, 2, 4, 8, 16), 3, (2.0, 4.0, 8.0, 16.0), evaluations_per_epoch=8
 )
-_NETWORK_GRID = Grid(["global"], (1, 2, 4, 8), 3, (0.5, 0.05, 0.005))
+# The paper's three step sizes are read as candidates. They are far apart, so 0.15 is added.
+_NETWORK_GRID = Grid(["global"], (1, 2, 4, 8), 3, (0.5, 0.15, 0.05, 0.005))
+# At 0.5 the network's objective leaps about, and luck would choose between the orders.
+_STABLE_STEP_SIZE = 0.05
 _ORDERS, _SHARDS = ("global", "iid", "local"), 8
 _RIFFLES = (1, 2, 3, 4, 6, 8, 12, 20, 32)
 _MOVES_PER_ROW = (0.25, 0.5, 1, 2, 4, 8, 20)
@@ -51,12 +53,12 @@ def reproduce(bench: Bench, folder: Path, quick: bool) -> list[str]:
         return findings
 
     tasks = {}
-    for name, data, options, grid in (
-        ("RCV1", rcv1, _LOGISTIC, _LOGISTIC_GRID),
-        ("CIFAR-10", cifar, _NETWORK, _NETWORK_GRID),
+    for name, data, options, grid, step_sizes in (
+        ("RCV1", rcv1, _LOGISTIC, _LOGISTIC_GRID, _LOGISTIC_GRID.step_sizes),
+        ("CIFAR-10", cifar, _NETWORK, _NETWORK_GRID, [_STABLE_STEP_SIZE]),
     ):
         scaling = study(f"{name.lower()}-shards", data, options, grid)
-        at_eight = replace(grid, orders=_ORDERS, shards=[_SHARDS])
+        at_eight = replace(grid, orders=_ORDERS, shards=[_SHARDS], step_sizes=step_sizes)
         tasks[name] = scaling, study(f"{name.lower()}-orders", data, options, at_eight)
 
     # A weak shuffle hides on a file that is mixed already, and so it does when a sorted file is cut

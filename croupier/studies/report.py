@@ -35,7 +35,12 @@ def write_report(findings: Findings, out: Path, title: str) -> None:
     figures = draw_comparison(findings, out / FIGURES)
     verdicts = [verdict.sentence for verdict in reversed(findings.verdicts)]
     tables = [ranking(findings), *speed_up_tables(findings), *_step_sizes(findings)]
-    write_page(out, title, verdicts, tables, figures, describe(findings))
+    notes = describe(findings)
+    if len(findings.shards) == 1:
+        notes.append("A speed-up needs several shard counts, as in --shards 1,8.")
+    elif not findings.speed_ups:
+        notes.append("There is no speed-up, since too few shard counts reached the target.")
+    write_page(out, title, verdicts, tables, figures, notes)
 
 
 def write_results(findings: Findings, path: Path) -> None:
@@ -173,12 +178,6 @@ def describe(findings: Findings) -> list[str]:
     if comparison.optimum:
         notes.append(
             f"The minimum, by Newton's method, is F* = {comparison.optimum.objective:.10g}."
-        )
-    if len(findings.shards) == 1:
-        notes.append("A speed-up needs several shard counts, as in --shards 1,8.")
-    elif not findings.speed_ups:
-        notes.append(
-            "There is no speed-up, since the runs with the fewest shards missed the target."
         )
     return notes
 
