@@ -171,13 +171,15 @@ def balanced(bench):
 def page(bench):
     from benchmarks.observed import observed
 
-    job, http = bench.job(RCV1, **SPARSE | {"epochs": 8}), f"127.0.0.1:{free_port()}"
+    job, http = bench.job(RCV1, **SPARSE | {"epochs": 20}), f"127.0.0.1:{free_port()}"
     with Cluster(bench.folder()) as cluster:
         engine = OnCluster(cluster.start(2, ["--http", http]).client)
 
         def watched():
-            with observed(http, cluster.credentials):
-                return unwatched()
+            with observed(http, cluster.credentials) as watching:
+                speed = unwatched()
+            assert watching.polls and watching.scrapes
+            return speed
 
         def unwatched():
             return steps_per_s(engine.run(job, None, Observer()))

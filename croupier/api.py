@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from croupier.display import display
 from croupier.engines import Place, open_engine
 from croupier.errors import InputError
 from croupier.observer import Observer
-from croupier.result import Result, check_out_folder
+from croupier.outfolder import check_out_folder
+from croupier.result import Result
 from croupier.resume import check_same_run, run_state
 from croupier.scratch import scratch_folder
 from croupier.submission import parse_options, read_submission
@@ -41,6 +43,9 @@ def train(
     InputError for a wrong option or bad data, and JobFailedError for a job that fails.
     """
     request = parse_options(options)
+    if device != "cpu" and not request.model_file:
+        raise InputError("--device is for a PyTorch model. The built-in models run on the CPU")
+    workers = int(workers) if isinstance(workers, Integral) else workers
     place = Place(
         workers, address, Path(credentials) if credentials else None, shared_memory, device, wait_s
     )
@@ -51,7 +56,7 @@ def train(
     with ExitStack() as stack:
         state = None
         if out:
-            check_out_folder(Path(out), overwrite)
+            check_out_folder(Path(out), overwrite, request.spec.record_order, [data, test])
             if not address:
                 state = stack.enter_context(run_state(Path(out), resume, overwrite))
         if not isinstance(progress, Observer):

@@ -15,15 +15,14 @@ import numpy as np
 from croupier import modelfile
 from croupier.arrays import Array
 from croupier.curves import draw_curves
-from croupier.errors import InputError
 from croupier.jobfolder import MODEL, REPORT, STATE
 from croupier.metrics import Metrics
 from croupier.models.base import Equipment
+from croupier.outfolder import CURVES, JOB, METRICS, ORDER, check_out_folder, clear_out_folder
 from croupier.plan import Plan
 from croupier.predictor import Predictor
 from croupier.tensorfile import Bundle, read_bundle, replacing, write_bundle
 
-CURVES = "curves.png"
 _FIRST_COLUMNS = ("epoch", "step", "objective")
 _COUNTS = ("step", "bytes_moved", "test_unseen_labels", "rows")
 
@@ -36,23 +35,6 @@ def plain_metrics(metrics: Metrics) -> dict[str, float | None]:
         name: None if not math.isfinite(value) else int(value) if name in _COUNTS else value
         for name, value in metrics.items()
     }
-
-
-def check_out_folder(out: Path, overwrite: bool) -> None:
-    if (out / MODEL).exists() and not overwrite:
-        raise InputError(f"{out} already holds a model. Choose another --out, or pass --overwrite")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out: cannot make the folder {out}: {error.strerror}") from None
-    if not os.access(out, os.W_OK):
-        raise InputError(f"--out: cannot write to {out}")
-
-
-def clear_out_folder(out: Path) -> None:
-    """Removes the files that described a model which has been replaced."""
-    for name in ("metrics.csv", "order.csv", "job.json", CURVES, STATE):
-        (out / name).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,18 +91,19 @@ class Result:
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """The model comes last, so a folder that has one is complete."""
         out = Path(out)
-        check_out_folder(out, overwrite)
-        if overwrite and not self.job["spec"]["record_order"]:
-            (out / "order.csv").unlink(missing_ok=True)
-        with replacing(out / "metrics.csv") as partial:
+        check_out_folder(out, overwrite, self.job["spec"]["record_order"])
+        clear_out_folder(
+            out, keep=[STATE]
+        )  # until it is replaced, the old one can still serve --init
+        with replacing(out / JOB) as partial:
+            partial.write_text(json.dumps(self.job, indent=2) + "\n")
+        with replacing(out / METRICS) as partial:
             self._write_metrics(partial)
         if self.job["spec"]["record_order"]:
-            with replacing(out / "order.csv") as partial:
+            with replacing(out / ORDER) as partial:
                 _write_order(
                     partial, Plan.from_bundle(self.state), self.state.tensors.get("sequences")
                 )
-        with replacing(out / "job.json") as partial:
-            partial.write_text(json.dumps(self.job, indent=2) + "\n")
         self._write_curves(out / CURVES)
         write_bundle(out / STATE, "state", self.state)
         write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)

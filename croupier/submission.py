@@ -3,9 +3,10 @@
 import difflib
 import hashlib
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -26,6 +27,16 @@ from croupier.userfiles import split_reference
 
 _SPEC_OPTIONS = {each.name for each in fields(JobSpec)} - {"sequences", "reference"}
 _READ_OPTIONS = {each.name for each in fields(ReadOptions)} - _SPEC_OPTIONS
+_PLACE_OPTIONS = {
+    "workers",
+    "address",
+    "credentials",
+    "shared_memory",
+    "out",
+    "overwrite",
+    "resume",
+}
+_COLUMN_LISTS = {"ignore", "categorical", "numeric"}
 
 
 @dataclass(frozen=True)
@@ -55,13 +66,14 @@ def parse_options(options: dict[str, Any]) -> Request:
         for name, each in options.items()
     }
     for name in given.keys() - _SPEC_OPTIONS - _READ_OPTIONS:
-        close = difflib.get_close_matches(name, _SPEC_OPTIONS | _READ_OPTIONS, 1)
+        close = difflib.get_close_matches(name, _SPEC_OPTIONS | _READ_OPTIONS | _PLACE_OPTIONS, 1)
         raise InputError(
             f"there is no option {name!r}" + (f". Is it {close[0]!r}?" if close else "")
         )
     given = {name: each for name, each in given.items() if each is not None}
+    _check_types(given)
     reading = {name: given.pop(name) for name in _READ_OPTIONS & given.keys()}
-    for name in reading.keys() & {"ignore", "categorical", "numeric"}:
+    for name in reading.keys() & _COLUMN_LISTS:
         reading[name] = (
             (reading[name],) if isinstance(reading[name], str | int) else tuple(reading[name])
         )
@@ -84,10 +96,28 @@ def parse_options(options: dict[str, Any]) -> Request:
     return Request(spec, options_for_reading, model_file, order_function, init_file)
 
 
+def _check_types(given: dict[str, Any]) -> None:
+    wanted: dict[str, Any] = get_type_hints(JobSpec) | get_type_hints(ReadOptions)
+    wanted |= dict.fromkeys(_COLUMN_LISTS, str | int | Collection)
+    wanted |= {"order": str | Callable, "init": str | os.PathLike}
+    for name, value in given.items():
+        kinds = get_args(wanted[name]) or (wanted[name],)
+        if not isinstance(value, (*kinds, int) if float in kinds else kinds):
+            named = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
+            hint = (
+                '. Name a function that builds it, as in "net.py:make"' if name == "model" else ""
+            )
+            raise InputError(f"the option {name} must be {named}, not {type(value).__name__}{hint}")
+
+
 def read_submission(
     request: Request, data: Source, test: Source | None, folder: Path, notify: Notify
 ) -> Submission:
     """Reads the data into `folder`, which must outlive the result."""
+    if getattr(test, "ndim", None) == 1:
+        raise InputError(
+            "the second argument is the test data. Pass X and y as a pair: train((X, y))"
+        )
     if test is None and request.reading.holdout is None:
         test = sample_test(data)
     like = None

@@ -94,6 +94,7 @@ class Training:
         self._order = plan.order()
         self._schedule = parse_schedule(plan.spec.schedule)
         self._earlier_steps = 0 if materials.init is None else int(materials.init.facts["steps"])
+        self._earlier_updates = 0  # of the optimiser's state, which may be younger than the weights
         # For the balanced order: sequences by epoch, and the derivatives of this epoch's rows.
         self._sequences: dict[int, Array] = {}
         self._derivatives = np.empty(0)
@@ -112,8 +113,9 @@ class Training:
         optimizer = parse_optimizer(spec.optimizer, spec.momentum)
         weights = self._place(earlier.tensors["weights"] if earlier else weights)
         self.learner = self._learner_class(layout, weights, optimizer, spec.average, spec.clip)
-        for name, slot in self.learner.slots.items():
-            if earlier and name in earlier.tensors:
+        if earlier and self.learner.slots.keys() <= earlier.tensors.keys():
+            self._earlier_updates = int(earlier.facts["updates"])
+            for name, slot in self.learner.slots.items():
                 slot[:] = earlier.tensors[name]
         self.phase = Phase.STEP
 
@@ -127,7 +129,7 @@ class Training:
         share = 1 / geometry.step_rows
         l2 = course.l2 * rows * share
         try:
-            update = Update(self._schedule(k, course), share, l2, self._earlier_steps + k)
+            update = Update(self._schedule(k, course), share, l2, self._earlier_updates + k)
             self.learner.apply(gradient, rows, update)
         except NotFiniteError:
             raise self.diverged("the gradient is no longer finite") from None
@@ -145,7 +147,9 @@ class Training:
         """Reads an evaluation of `weights`. It can take long and changes nothing: `accept` does."""
         plan, (train, test) = self.plan, tallies
         decayed = weights[: self.learner.layout.decayed]
-        objective = mean_loss(train) + plan.course.l2 / 2 * float(decayed.dot(decayed))
+        objective = mean_loss(train) + plan.course.l2 / 2 * float(
+            np.einsum("i,i", decayed, decayed)
+        )
         rope = _DIVERGED_AT_THE_END if self.step == plan.steps else _DIVERGED_ON_THE_WAY
         if not isfinite(objective) or objective > rope * max(plan.untrained_loss, 1):
             start = f"{plan.untrained_loss:.3g}"
@@ -240,4 +244,5 @@ class Training:
                 [self.sequence(epoch) for epoch in range(self.plan.epochs)]
             )
         facts = {"steps": self.steps_ever, "layout": self.learner.layout.to_json()}
+        facts["updates"] = self._earlier_updates + self.step
         return Bundle(tensors, plan.facts | facts)

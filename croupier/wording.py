@@ -48,3 +48,7 @@ def describe_step(step: "StepTime") -> str:
 def describe_event(event: "Event") -> str:
     first_line = event.text.partition("\n")[0]
     return f"{datetime.fromtimestamp(event.time):%Y-%m-%d %H:%M:%S}  {first_line}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

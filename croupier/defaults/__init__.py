@@ -16,7 +16,9 @@ from croupier.models.layers import layers_layout
 from croupier.models.signature import Signature
 from croupier.orders import Geometry
 from croupier.plan import Plan
+from croupier.scaling import Scaling
 from croupier.spec import JobSpec
+from croupier.wording import counted
 
 # Rows with at most this share of non-zeros reach the model sparse.
 _SPARSE_FOR_LINEAR, _SPARSE_FOR_NETWORKS = 0.2, 0.02
@@ -36,7 +38,7 @@ def resolve(
     spec: JobSpec, train: Dataset, test: Dataset | None, earlier: Plan | None = None
 ) -> Plan:
     """`earlier` is the plan of the job that `--init` continues."""
-    census = take_census(train.rows.labels)
+    census = take_census(train.rows)
     if earlier:
         spec, signature, why = _continue(spec, train, census, earlier)
     else:
@@ -64,7 +66,7 @@ def resolve(
         spec = replace(spec, lr=_adaptive_lr(spec, signature))
     large = " Large data gets bigger batches and fewer epochs." if len(train) >= _LARGE_ROWS else ""
     summary = (
-        f"{spec.epochs:,} epochs of {geometry.steps_per_epoch:,} steps, each {spec.shards} shards × "
+        f"{counted(spec.epochs, 'epoch')} of {counted(geometry.steps_per_epoch, 'step')}, each {spec.shards} shards × "
         f"{spec.batch_size} rows in {spec.order} order; {spec.optimizer} with lr {spec.lr:.3g} "
         f"({spec.schedule}) and L2 {spec.l2:.3g}.{large}"
     )
@@ -118,9 +120,25 @@ def _continue(
         if len(new):
             label = names[int(new[0])] if names else f"{new[0]:g}"
             raise InputError(f"--init holds a model without the class {label}, which the data has")
+    for name in ("task", "intercept", "scale"):
+        given, held = getattr(spec, name), getattr(before, name)
+        if given not in (getattr(JobSpec, name), held):
+            raise InputError(
+                f"--init holds a model with {name} {held}, which cannot become {given}"
+            )
     spec = replace(spec, intercept=before.intercept, scale=before.scale)
-    if spec.optimizer == "auto":
-        spec = replace(spec, optimizer=before.optimizer, momentum=spec.momentum or before.momentum)
+    if spec.optimizer == "auto" and not spec.momentum:
+        spec = replace(spec, optimizer=before.optimizer, momentum=before.momentum)
+    # SGD's default follows the new data's curvature. The others' step sizes have no unit.
+    if spec.lr is None and spec.optimizer == before.optimizer != "sgd":
+        spec = replace(spec, lr=before.lr)
+    if signature.scaling and not signature.scaling.factor.all():
+        # Columns that never varied before had no say in the model, and may have one now.
+        old, fresh = signature.scaling, fit_scaling(train, signature.sparse, spec.intercept)
+        offset = np.where(old.factor, old.offset, fresh.offset)
+        signature = replace(
+            signature, scaling=Scaling(offset, np.where(old.factor, old.factor, fresh.factor))
+        )
     if spec.l2 is None:
         spec = replace(spec, l2=before.l2)
     return spec, signature, f"Model {signature.model}, going on from an earlier job's weights."
@@ -211,7 +229,7 @@ def _adaptive_lr(spec: JobSpec, signature: Signature) -> float:
 
 def _commonest_class(signature: Signature, census: LabelCensus) -> int:
     return (
-        signature.classes.index(census.values[census.counts.argmax()]) if signature.classes else 0
+        signature.classes.index(census.values[census.weights.argmax()]) if signature.classes else 0
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from croupier import limits
 from croupier.arrays import Array
 from croupier.data.dataset import Dataset
+from croupier.data.rows import Rows
 from croupier.errors import InputError
 from croupier.models.names import LINEAR
 from croupier.spec import JobSpec
@@ -18,26 +19,33 @@ _FEW_CLASSES, _MANY_CLASSES = 20, 1000
 
 @dataclass(frozen=True)
 class LabelCensus:
-    """`values` and `counts` are complete only up to limits.CLASSES distinct labels."""
+    """The arrays are complete only up to limits.CLASSES distinct labels."""
 
     values: Array
     counts: Array
+    weights: Array
     mean: float
     variance: float
 
 
-def take_census(labels: Array) -> LabelCensus:
-    blocks = [labels[start : start + _BLOCK_ROWS] for start in range(0, len(labels), _BLOCK_ROWS)]
+def take_census(rows: Rows) -> LabelCensus:
+    labels = rows.labels
+    spans = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(labels), _BLOCK_ROWS)]
+    blocks = [labels[span] for span in spans]
     values: Array = np.empty(0)
-    counts: Array = np.empty(0)
     for block in blocks:
         if len(values) <= limits.CLASSES:
-            found, tally = np.unique(block, return_counts=True)
-            values, place = np.unique(np.append(values, found), return_inverse=True)
-            counts = np.bincount(place, np.append(counts, tally))
+            values = np.union1d(values, block)
+    counts, weights = np.zeros((2, len(values)))
+    for span in spans if len(values) <= limits.CLASSES else ():
+        places = values.searchsorted(labels[span])
+        counts += np.bincount(places, minlength=len(values))
+        weights += np.bincount(
+            places, None if rows.weights is None else rows.weights[span], len(values)
+        )
     mean = sum(float(block.sum()) for block in blocks) / len(labels)
     variance = sum(float(np.square(block - mean).sum()) for block in blocks) / len(labels)
-    return LabelCensus(values, counts, mean, variance)
+    return LabelCensus(values, counts, weights, mean, variance)
 
 
 def check_variety(data: Dataset, where: str = "") -> None:

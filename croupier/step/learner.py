@@ -73,7 +73,11 @@ class Learner:
             values = values.copy()
         trained, statistics = values[: layout.trained], values[layout.trained :]
         # One pass finds NaN and infinity, and gradients so large that their square overflows.
-        self._clip_by(float(trained.dot(trained)), update)
+        if not isfinite(trained.dot(trained)):
+            raise NotFiniteError
+        if self._clip is not None:
+            # Not by BLAS, whose sum would depend on the threads of the process that applies it.
+            self._clip_by(float(np.einsum("i,i", trained, trained)), update)
         if len(statistics):
             if not np.isfinite(statistics).all():
                 raise NotFiniteError

@@ -175,3 +175,33 @@ def test_the_master_and_the_worker_load_only_what_they_need(module):
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     heavy = {"scipy", "sklearn", "numba", "pyarrow", "matplotlib", "rich", "torch", "aiohttp"}
     assert not heavy & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["metrics.csv", "job.json", "order.csv"])
+def test_out_never_replaces_the_data_or_unasked_any_file(tmp_path, file, name):
+    text = "x,label\n1,a\n2,b\n3,a\n"
+    (tmp_path / name).write_text(text)
+    options = ["--workers", 0, "--epochs", 1, "--record-order", "--out", tmp_path]
+    assert "exists" in invoke("train", file, *options).stderr
+    assert "the data file" in invoke("train", tmp_path / name, *options, "--overwrite").stderr
+    assert "inside the data folder" in invoke("train", tmp_path, *options, "--overwrite").stderr
+    assert (tmp_path / name).read_text() == text
+
+
+def test_overwriting_removes_only_what_the_last_job_wrote(tmp_path):
+    options = {"epochs": 1, "out": tmp_path, "overwrite": True}
+    train_here(make_data(), record_order=True, **options)
+    train_here(make_data(), **options)
+    assert not (tmp_path / "order.csv").exists()
+    (tmp_path / "order.csv").write_text("mine")
+    train_here(make_data(), **options)
+    assert (tmp_path / "order.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"lr": "0.1"}, {"holdout": "0.2"}, {"order": 3}, {"average": "false"}, {"model": object()}],
+)
+def test_a_python_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(croupier.InputError, match=f"the option {next(iter(options))} must be"):
+        train_here(make_data(), **options)

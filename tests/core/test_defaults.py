@@ -1,6 +1,7 @@
 """With nothing but the data, the model is about as good as scikit-learn's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse as sp
 from sklearn import datasets, metrics
@@ -8,6 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import croupier
 from tests.support import make_data, train_here
 
 QUICK = {"shards": 1}  # the same B, and so the same step size, in fewer calls
@@ -136,3 +138,33 @@ def test_init_keeps_the_scaling_on_new_data(tmp_path, running_cluster):
     first = train_here((X, y), epochs=2, out=tmp_path)
     second = running_cluster.client.train((3 * X + 1, y), epochs=1, init=tmp_path, lr=1e-30)
     np.testing.assert_allclose(second.model.tensors["weight"], first.model.tensors["weight"])
+
+
+@pytest.mark.parametrize("density", [1.0, 0.2])
+def test_init_learns_columns_that_were_empty_before(tmp_path, density):
+    X, y = make_data(300, 20, density=density)
+    X = X if density == 1 else X.toarray()
+    train_here((np.hstack([X, 0 * X]), y), epochs=5, out=tmp_path)
+    moved = np.hstack([0 * X, 1000 * X]), y
+    assert train_here(moved, epochs=20, init=tmp_path).summary["train_accuracy"] > 0.9
+
+
+def test_init_keeps_or_refuses_options_and_never_drops_one(tmp_path):
+    data = make_data()
+    train_here(data, epochs=1, optimizer="adagrad", lr=0.003, out=tmp_path)
+    assert train_here(data, epochs=1, init=tmp_path).job["spec"]["lr"] == 0.003
+    assert train_here(data, epochs=1, init=tmp_path, momentum=0.5).job["spec"]["optimizer"] == "sgd"
+    with pytest.raises(croupier.InputError, match="intercept"):
+        train_here(data, init=tmp_path, intercept=False)
+    # AdamW's first step moves every weight by the step size, however old the weights are.
+    options = {"optimizer": "adamw", "lr": 0.01, "l2": 0, "epochs": 1}
+    train_here(data, scale="none", epochs=30, out=tmp_path, overwrite=True)
+    before = croupier.load(tmp_path).tensors["weight"]
+    after = train_here(data, init=tmp_path, **options).model.tensors["weight"]
+    np.testing.assert_allclose(np.abs(after - before), 0.01, rtol=0.02)
+
+
+def test_the_baseline_guesses_the_heaviest_label():
+    table = pd.DataFrame({"x": range(10), "label": [0] * 8 + [1] * 2, "share": [1] * 8 + [16] * 2})
+    result = train_here(table, table, weight="share", epochs=1)
+    assert result.summary["test_baseline_accuracy"] == 0.8

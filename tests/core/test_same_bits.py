@@ -126,3 +126,9 @@ def test_the_tree_adds_in_one_order_however_sums_arrive():
             for node in tree.cover(int(generator.integers(tree.all + 1))):
                 total.put(node, spelt_out(tree, node))
         assert total.take_total() == spelt_out(tree, ROOT)
+
+
+def test_threads_reach_only_the_gradient(running_cluster):
+    data, options = make_data(128, 3000, 10), {"clip": 0.01, "threads": 2, "epochs": 2}
+    result = running_cluster.client.train(data, **options)
+    assert result.weights_sha256 == train_here(data, **options).weights_sha256

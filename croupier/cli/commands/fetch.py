@@ -17,11 +17,11 @@ def command(name: str, out: Path, overwrite: bool, as_json: bool, **master: Any)
     """Save the result of the job NAME or, while it runs, its model as it stands."""
     from croupier.client import UNFINISHED
     from croupier.jobfolder import MODEL
-    from croupier.result import check_out_folder, clear_out_folder
+    from croupier.outfolder import check_out_folder, clear_out_folder
 
     with connect(master) as client:
         job = client.job(name)
-        check_out_folder(out, overwrite)
+        check_out_folder(out, overwrite, job.spec.record_order)
         if job.state in UNFINISHED:
             client.fetch_file(name, MODEL, out / MODEL)
             if overwrite:

@@ -8,9 +8,10 @@ import numpy as np
 
 from croupier import limits
 from croupier.arrays import Array
-from croupier.data.readers.wording import counted, listed, quoted
+from croupier.data.readers.wording import listed, quoted
 from croupier.data.reading import Notify
 from croupier.errors import InputError
+from croupier.wording import counted
 
 
 def number_as_text(number: float) -> str:

@@ -17,10 +17,10 @@ from croupier.data.readers.holdout import Holdout
 from croupier.data.readers.labels import LabelCoder
 from croupier.data.readers.pairs import PIECE_BYTES, Pair
 from croupier.data.readers.sources import Located
-from croupier.data.readers.wording import counted
 from croupier.data.reading import Notify, TrainingData
 from croupier.data.rows import Csr, Rows, as_dense, as_sparse
 from croupier.errors import InputError
+from croupier.wording import counted
 
 KIND = "matrix"
 

@@ -74,7 +74,7 @@ class Pair:
 
     def _check_labels(self) -> None:
         if self._y is None:
-            raise InputError(f"{self._name}: there are no labels; give X and y")
+            raise InputError(f"{self._name}: there are no labels; give X and y as a pair, (X, y)")
         if self._y.shape not in ((self._count,), (self._count, 1)):
             raise InputError(
                 f"{self._name}: y must hold one label for each of X's {self._count:,} rows, "

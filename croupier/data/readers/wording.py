@@ -1,11 +1,7 @@
-"""How the readers' messages count things and quote the user's text."""
+"""How the readers' messages quote the user's text."""
 
 from collections.abc import Iterable
 from itertools import islice
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def quoted(text: str) -> str:

@@ -9,7 +9,8 @@ from croupier.data.readers.labels import loose_spelling
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.roles import Roles
 from croupier.data.readers.tables.survey import Survey
-from croupier.data.readers.wording import counted, listed, quoted
+from croupier.data.readers.wording import listed, quoted
+from croupier.wording import counted
 
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|code|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"
