@@ -1,8 +1,8 @@
 """The real worker, with a brake and a mine put in from outside.
 
-While the file $BRAKE exists, each step is slow and none gets past HELD_AT, so a job cannot end before
-the test has struck it. A job with the seed MINED crashes whoever computes one batch of it, and one
-with the seed PONDEROUS has a step that outlasts the master's wait for a ping.
+While the file $BRAKE exists, steps get ever slower and none gets past HELD_AT, so a job cannot end
+before the test has struck it. A job with the seed MINED crashes whoever computes one batch of it, and
+one with the seed PONDEROUS has a step that outlasts the master's wait for a ping.
 """
 
 import ctypes
@@ -38,7 +38,7 @@ def main():
             if (spec.seed, task.step) == (PONDEROUS, 7):
                 ctypes.PyDLL(None).sleep(PONDEROUS_S)  # without letting go of the interpreter
             while brake.exists():
-                time.sleep(0.03)
+                time.sleep(max(0.02, 0.003 * task.step))
                 if task.step < HELD_AT:
                     break
         return answer(desk, task, payload)

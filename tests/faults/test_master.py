@@ -2,7 +2,8 @@
 
 import re
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from threading import Thread
 
 import pytest
 
@@ -25,9 +26,19 @@ def resumed_at(rig, name):
     return int(wait_until(lambda: re.findall(pattern, rig.log()))[-1])
 
 
-def watch_metrics(rig, name):
-    with croupier.Client(rig.address, rig.credentials) as client:
-        return [dict(each.values) for update in client.watch(name) for each in update.metrics]
+def start_watching(rig, name):
+    """Returns once the stream is open. The future gives every evaluation that came."""
+    client = croupier.Client(rig.address, rig.credentials)
+    updates = client.watch(name)
+    first = next(updates)
+
+    def watch():
+        with client:
+            return [dict(each.values) for update in (first, *updates) for each in update.metrics]
+
+    watched = Future()
+    Thread(target=lambda: watched.set_result(watch()), daemon=True).start()
+    return watched
 
 
 def test_sigkill_then_sigterm(rig):
@@ -35,9 +46,7 @@ def test_sigkill_then_sigterm(rig):
     wait_until(lambda: "Waiting" in rig.log("worker-0"))
     rig.start_master()
     names = rig.under_way()
-    watchers = ThreadPoolExecutor(len(names))
-    watched = [watchers.submit(watch_metrics, rig, name) for name in names]
-    watchers.shutdown(wait=False)
+    watched = [start_watching(rig, name) for name in names]
 
     for name in names:
         wait_until(lambda: len(checkpoints(rig, name)) >= 2)  # noqa: B023
@@ -68,7 +77,7 @@ def test_sigkill_then_sigterm(rig):
     rig.assert_undisturbed(names)
     for name, metrics in zip(names, watched, strict=True):
         expected = undisturbed(name.partition("-")[0]).metrics
-        assert [(each["step"], each["objective"]) for each in metrics.result()] == [
+        assert [(each["step"], each["objective"]) for each in metrics.result(120)] == [
             (each["step"], each["objective"]) for each in expected
         ]
         assert not checkpoints(rig, name)
