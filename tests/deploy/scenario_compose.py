@@ -126,7 +126,7 @@ def test_scaling_a_kill_and_a_restart_change_nothing(folder):
         step = client.job("long").step
         compose("down")
         compose("up", "--detach")
-        assert eventually(lambda: client.job("long").step) >= step  # 0 while the master loads it
+        assert eventually(lambda: client.job("long").step) >= step
         advance(client, "long")
         assert client.wait("long").weights_sha256 == undisturbed_hash(rows, job)
     assert sample_output() == sample

@@ -121,7 +121,7 @@ def test_scaling_and_deleting_pods_change_nothing(folder):
 
     kubectl("delete", "pod", "ps-0")
     with forwarded(folder) as (client, _):
-        assert eventually(lambda: client.job("long").step) >= step  # 0 while the master loads it
+        assert eventually(lambda: client.job("long").step) >= step
         advance(client, "long")
         assert client.wait("long").weights_sha256 == undisturbed_hash(rows, job)
 
