@@ -52,6 +52,7 @@ def resolve(
     assert spec.batch_size and spec.epochs and spec.l2 is not None
     geometry = Geometry(len(train), spec.shards, spec.batch_size)
     steps = spec.epochs * geometry.steps_per_epoch
+    length = f"{counted(spec.epochs, 'epoch')} of {counted(geometry.steps_per_epoch, 'step')}"
     evaluations = spec.epochs + (steps // spec.eval_every if spec.eval_every else 0)
     limits.check("evaluations, from --epochs and --eval-every", evaluations, limits.EVALUATIONS)
     divides_by_l2 = spec.schedule == "mishchenko" or (
@@ -66,7 +67,7 @@ def resolve(
         spec = replace(spec, lr=_adaptive_lr(spec, signature))
     large = " Large data gets bigger batches and fewer epochs." if len(train) >= _LARGE_ROWS else ""
     summary = (
-        f"{counted(spec.epochs, 'epoch')} of {counted(geometry.steps_per_epoch, 'step')}, each {spec.shards} shards × "
+        f"{length}, each {counted(spec.shards, 'shard')} × "
         f"{spec.batch_size} rows in {spec.order} order; {spec.optimizer} with lr {spec.lr:.3g} "
         f"({spec.schedule}) and L2 {spec.l2:.3g}.{large}"
     )
