@@ -35,9 +35,10 @@ class Arm:
         """Seeds × evaluations. Besides the job's own metrics there are `gap` and `megabytes`."""
         if metric == "gap":
             assert self.lowest is not None
-            return (self.curve("objective") - self.lowest).clip(self.rounding)
+            gaps: Array = np.maximum(self.curve("objective") - self.lowest, self.rounding)
+            return gaps
         if metric == "megabytes":
-            return np.cumsum(self.curve("bytes_moved"), axis=1) / 1e6
+            return np.cumsum(self.curve("bytes_moved") / 1e6, axis=1)
         return np.array(
             [[each[metric] for each in run.outcome.metrics] for run in self.runs], float
         )

@@ -88,7 +88,10 @@ def ranking(findings: Findings) -> Table:
     remark = "The mean over the seeds, best first."
     if findings.comparison.on_cluster:
         columns.append(("MB fetched", "megabytes", ".1f"))
-        remark += " Workers keep the rows that fit their caches, so later runs may fetch none."
+        remark += (
+            " A worker fetches no rows that its cache still holds, or that it can read on the"
+            " master's host."
+        )
     rows = []
     for arm in _ranked(findings):
         values = [

@@ -171,19 +171,20 @@ def test_an_interrupted_grid_goes_on_and_a_changed_one_does_not(tmp_path, undraw
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["runs"]
 
 
-def test_a_cluster_gives_the_same_runs_and_is_left_tidy(tmp_path, running_cluster, undrawn):
+def test_a_cluster_gives_the_same_runs_and_is_left_tidy(tmp_path, cluster, undrawn):
     def mine(rows, epoch, generator):
         return generator.permutation(rows)
 
+    cluster.start(workers=1, worker_options=["--no-shared-memory"])  # so that rows travel
     data, grid = make_data(90, classes=0, seed=5), Grid(["balanced", mine], [3], 1, [0.1, 1e4])
-    there = Place(address=running_cluster.address, credentials=running_cluster.credentials)
+    there = Place(address=cluster.address, credentials=cluster.credentials)
     found = [
         compare(data, out=tmp_path, grid=grid, place=place, epochs=3) for place in (there, HERE)
     ]
     assert hashes(found[0]) == hashes(found[1])
     assert [arm.diverged for arm in found[0].tried] == [False, True] * 2
     assert found[0].arms[0].final("megabytes") > 0 == found[1].arms[0].final("megabytes")
-    assert not [job for job in running_cluster.client.jobs() if job.name.startswith("study-")]
+    assert not [job for job in cluster.client.jobs() if job.name.startswith("study-")]
 
 
 def test_a_folder_in_use_or_with_anothers_report_is_refused(tmp_path):

@@ -57,10 +57,12 @@ def test_the_ranking_on_w8a(real_data, bench):
     findings = Findings(run_grid(bench, request, (data, None), Grid(mishchenko.ORDERS, [1], 1)))
     assert findings.arms[0].lr == pytest.approx(1.3928, abs=1e-5)
     assert findings.comparison.optimum.objective == pytest.approx(0.2137056324, abs=1e-8)
-    local = run_grid(
-        bench, mishchenko.setting(data, batch_size=128), (data, None), Grid(["local"], [4], 1)
-    )
-    found = {arm.order: arm.final("distance") for arm in findings.arms + Findings(local).arms}
+    found = {arm.order: arm.final("distance") for arm in findings.arms}
+    # Under a fresh shuffle the last distance varies severalfold by seed, so these two get three.
+    for order, shards in ("global", 1), ("local", 4):
+        request = mishchenko.setting(data, batch_size=512 // shards)
+        comparison = run_grid(bench, request, (data, None), Grid([order], [shards], 3))
+        found[order] = Findings(comparison).arms[0].final("distance")
     expected = {"iid": 1e-3, "fixed": 9.6e-4, "once": 5.5e-6, "global": 1.3e-7, "local": 8.5e-8}
     for order, distance in (expected | {"flipflop": 1.3e-8, "balanced": 4e-9}).items():
         assert distance / 2.5 < found[order] < distance * 2.5, order
