@@ -69,7 +69,10 @@ def main():
         batches = list(dense_batches(data, dealt))
     else:
         model = SparseLogistic(int(data["features"]), arguments.sparse_gradient)
-        loss, batches = functional.binary_cross_entropy_with_logits, list(sparse_batches(data, dealt))
+        loss, batches = (
+            functional.binary_cross_entropy_with_logits,
+            list(sparse_batches(data, dealt)),
+        )
     model = DistributedDataParallel(model, gradient_as_bucket_view=not arguments.sparse_gradient)
     # PyTorch has no weight decay for sparse gradients, so that set-up is spared the work.
     decay = 0 if arguments.sparse_gradient else float(data["l2"])

@@ -9,9 +9,9 @@ import subprocess
 import sys
 import time
 
-from croupier.process import tune_process
+from croupier.process import tune_service
 
-tune_process()
+tune_service()
 
 import grpc  # noqa: E402
 import uvloop  # noqa: E402

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import log2
 
+import numpy as np
 import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -20,6 +21,7 @@ from croupier.rpc.credentials import read_credentials
 from tests.support import Cluster, make_data
 
 MB = 1e6
+_STEPS = 3000
 
 
 def _cpu_s(process):
@@ -33,6 +35,7 @@ def _status_bytes(pid, field):
 
 
 def many_workers(bench):
+    rows = bench.job(RCV1).train.rows
     with Cluster(bench.folder()) as cluster:
         master = psutil.Process(cluster.start_master("--no-tls").pid)
         for count in (2, 8, 32, 64):
@@ -40,18 +43,21 @@ def many_workers(bench):
                 cluster.start_worker()
                 if len(cluster.workers) % 4 == 0 or len(cluster.workers) == count:
                     cluster.await_workers(len(cluster.workers))
-            epochs = max(3, count // 2)
-            job = bench.job(RCV1, shards=count, batch_size=5, epochs=epochs)
+            # One epoch of as many steps each time, so that no evaluation falls into the measure.
+            picked = rows[np.arange(count * 5 * _STEPS) % len(rows)]
+            data = picked.features.to_scipy(), picked.labels
+            job = bench.read(data, shards=count, batch_size=5, epochs=1)
             name = cluster.client.create_job(job).name
-            while len(cluster.holders(name)) < count and cluster.client.job(name).step < 1:
+            while len(cluster.holders(name)) < count:
                 time.sleep(0.05)
-            steps = cluster.client.job(name).steps
-            first, before = cluster.await_step(name, steps // 3).step, _cpu_s(master)
-            cluster.client.wait(name)
-            step_us = (_cpu_s(master) - before) / (steps - first) * 1e6
+            updates = (update.job for update in cluster.client.watch(name))
+            marks = [(each.step, _cpu_s(master)) for each in updates if 0 < each.step < _STEPS]
+            (first, before), (last, after) = marks[1], marks[-1]
+            step_us = (after - before) / (last - first) * 1e6
             same = cluster.client.job(name).weights_sha256 == bench.run(job, 0).weights_sha256
             print(
-                f"{count} workers and shards: master CPU {step_us:,.0f} µs a step, {step_us / count:.0f} a worker; bits of --workers 0: {same}",
+                f"{count} workers and shards: master CPU {step_us:,.0f} µs a step, "
+                f"{step_us / count:.0f} a worker; bits of --workers 0: {same}",
                 flush=True,
             )
         idle = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
@@ -131,10 +137,11 @@ def many_rows(bench):
 
 def long_order(bench):
     script = (
-        "import resource, sys, time\n"
+        "import re, sys, time\n"
         "from croupier.orders import Geometry, make_order\n"
-        "peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024\n"
-        "order, before, began = make_order('global', Geometry(int(sys.argv[1]), 8, 8), 0), peak(), time.time()\n"
+        "peak = lambda: int(re.search(r'VmHWM:.*?([0-9]+)', open('/proc/self/status').read())[1]) * 1024\n"
+        "order = make_order('global', Geometry(int(sys.argv[1]), 8, 8), 0)\n"
+        "before, began = peak(), time.time()\n"
         "order.rows(0, 0, 0), order.rows(1, 0, 0)\n"
         "print((time.time() - began) / 2, peak() - before)"
     )

@@ -101,7 +101,7 @@ def clicks(bench):
         return rows_per_s(result)
 
     figures = bench.in_turn(
-        {"ours": ours, "vw": lambda: CLICK_ROWS / peers.vowpal_wabbit(*cached)[0]}
+        {"ours": ours, "vw": lambda: CLICK_ROWS / peers.vowpal_wabbit(*cached, "--passes", 1)[0]}
     )
     work = f"One pass over {CLICK_ROWS:,} click rows, to test log loss {losses[0]:.4f}"
     peer = f"Vowpal Wabbit from its cache, to {their_loss:.4f}"

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import resource
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,14 +13,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_OPEN_FILES = 1 << 16
 
 
-def quieten_grpc() -> None:
-    """gRPC logs each failed handshake itself. Croupier reports them once, in its own words."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
 def tune_process() -> None:
     """Call before importing NumPy or gRPC."""
-    quieten_grpc()
+    # gRPC logs each failed handshake itself. Croupier reports them once, in its own words.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     for variable in (
         "OPENBLAS_NUM_THREADS",
         "OMP_NUM_THREADS",
@@ -36,6 +33,20 @@ def tune_process() -> None:
     most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
     with suppress(ValueError):  # macOS may refuse what it advertises
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def tune_service() -> None:
+    """For the master and the workers, where a small step is mostly threads waking each other."""
+    tune_process()
+    # gRPC's poller then reads the sockets itself, with no pool thread between. A release that has
+    # dropped these switches ignores them.
+    os.environ.setdefault(
+        "GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_for_all_other_endpoints"
+    )
+    if sys.platform == "linux":
+        # A thread that is woken no longer interrupts its waker, which is about to sleep anyway.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def when_closed(descriptor: int, action: Callable[[], object]) -> None:

@@ -13,7 +13,7 @@ import click
 from croupier import limits
 from croupier.errors import CroupierError, InputError
 from croupier.logs import FORMATS, start_logging
-from croupier.process import tune_process, when_closed
+from croupier.process import tune_service, when_closed
 from ps.settings import Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -54,7 +54,7 @@ def main(log_format: str, log_level: str, scratch: Path | None, **options: Any) 
 
     Each option can come from a variable: CROUPIER_STATE_DIR for --state-dir, and so on.
     """
-    tune_process()
+    tune_service()
     start_logging(log_format, log_level)
     try:
         settings = Settings(

@@ -34,10 +34,8 @@ log = logging.getLogger(__name__)
 
 def add_worker_service(master: Master, server: Any) -> None:
     service = WorkerService(master)
-    # Not the generated registration, because `Work` writes frames that are serialised already.
-    handlers = {
-        "Work": grpc.stream_stream_rpc_method_handler(service.Work, api.FromWorker.FromString)
-    }
+    # Not the generated registration, because `Work` reads and writes frames as bytes.
+    handlers = {"Work": grpc.stream_stream_rpc_method_handler(service.Work)}
     descriptor = api.DESCRIPTOR.services_by_name["Workers"]
     for method in descriptor.methods:
         if not method.client_streaming:
@@ -64,16 +62,16 @@ class WorkerService(WorkersServicer):
 
     @with_status
     async def Work(self, _: Any, context: Any) -> None:
-        first = await context.read()
-        if first is grpc.aio.EOF:
+        if (frame := await context.read()) is grpc.aio.EOF:
             return
+        first = api.FromWorker.FromString(frame)
         if first.hello.protocol != WORKER_PROTOCOL:
             raise StateError(
                 f"incompatible versions: the master speaks worker protocol {WORKER_PROTOCOL} and "
                 f"this worker {first.hello.protocol}. Run the same release of Croupier on both"
             )
         driver, outbox = self._master.driver, Outbox(context.write)
-        assembler = Assembler[api.FromWorker]()
+        assembler = Assembler(api.FromWorker)
         outbox.put(frames(self._welcome, ()))
         worker_id = driver.joined(first.hello, outbox)
         writer = asyncio.create_task(outbox.drain_forever())

@@ -10,7 +10,7 @@ import click
 
 from croupier.errors import InputError
 from croupier.logs import FORMATS, start_logging
-from croupier.process import tune_process
+from croupier.process import tune_service
 from worker.settings import Settings
 from worker.supervisor import Death, Trail, supervise
 
@@ -58,7 +58,7 @@ def main(
     Each option can come from a variable: CROUPIER_CACHE_MIB for --cache-mib, and so on. The one for
     --name is CROUPIER_WORKER_NAME.
     """
-    tune_process()
+    tune_service()
     start_logging(log_format, log_level)
     try:
         settings = Settings(

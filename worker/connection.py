@@ -87,9 +87,7 @@ class _Dialler:
         # Rows get a connection of their own, so that a step never queues behind them.
         with open_channel(settings.address, credentials) as bulk:
             async with open_channel(settings.address, credentials, grpc.aio) as channel:
-                call = channel.stream_stream(_WORK, response_deserializer=ToWorker.FromString)(
-                    metadata=metadata
-                )
+                call = channel.stream_stream(_WORK)(metadata=metadata)
                 async with asyncio.timeout(_WELCOME_WITHIN_S):
                     greeting = FromWorker(kind=FromWorker.HELLO, hello=self._hello)
                     with suppress(grpc.RpcError, asyncio.InvalidStateError):  # reading says why
@@ -100,4 +98,5 @@ class _Dialler:
                 self._connected = True
                 self._hello.ClearField("crash")
                 log.info("Connected to %s as %s", settings.address, settings.name)
-                await Session(self._workshop, call, WorkersStub(bulk), metadata).run(welcome)
+                session = Session(self._workshop, call, WorkersStub(bulk), metadata)
+                await session.run(ToWorker.FromString(welcome))

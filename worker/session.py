@@ -65,7 +65,7 @@ class Session:
                 self._masters_datasets = Path(f"/proc/{welcome.probe.pid}/fd/{welcome.datasets_fd}")
             except OSError:
                 pass  # another host, so gRPC carries the tensors
-        assembler, trail = Assembler[ToWorker](), self._workshop.trail
+        assembler, trail = Assembler(ToWorker), self._workshop.trail
         try:
             while (frame := await self._call.read()) is not grpc.aio.EOF:
                 if (whole := assembler.take(frame)) is None:

@@ -18,6 +18,9 @@ _COMMON: Options = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     # Large frames, so that a dense tensor is not cut into 16 kB pieces.
     ("grpc.http2.max_frame_size", (1 << 24) - 1),
+    # A wide window from the start, so that a tensor never waits for leave to go on.
+    ("grpc.http2.lookahead_bytes", 8 << 20),
+    ("grpc.http2.bdp_probe", 0),
     # Pings are answered by gRPC's own threads, so a peer that computes for minutes stays alive, and
     # a frozen or cut-off one is noticed.
     ("grpc.keepalive_time_ms", 2000),

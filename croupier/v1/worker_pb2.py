@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from croupier.v1 import data_pb2 as croupier_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63roupier/v1/worker.proto\x12\x0b\x63roupier.v1\x1a\x16\x63roupier/v1/data.proto\"\xd1\x03\n\x08ToWorker\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.croupier.v1.ToWorker.Kind\x12\x0b\n\x03job\x18\x02 \x01(\x06\x12\x0e\n\x06ticket\x18\x03 \x01(\x04\x12\x0c\n\x04step\x18\x04 \x01(\x04\x12\r\n\x05nodes\x18\x05 \x03(\r\x12\x0c\n\x04once\x18\x06 \x01(\x08\x12\x0e\n\x06shared\x18\x07 \x01(\x08\x12\x0f\n\x07payload\x18\x08 \x01(\x0c\x12\x15\n\rpayload_bytes\x18\t \x01(\x04\x12%\n\x07weights\x18\n \x01(\x0b\x32\x14.croupier.v1.Segment\x12$\n\x06pushes\x18\x0b \x01(\x0b\x32\x14.croupier.v1.Segment\x12#\n\x05probe\x18\x0c \x01(\x0b\x32\x14.croupier.v1.Segment\x12\x13\n\x0b\x64\x61tasets_fd\x18\x0f \x01(\r\x12\x13\n\x0btrain_bytes\x18\r \x01(\x04\x12\x12\n\ntest_bytes\x18\x0e \x01(\x04\"k\n\x04Kind\x12\x08\n\x04MORE\x10\x00\x12\x0b\n\x07WELCOME\x10\x01\x12\x08\n\x04OPEN\x10\x02\x12\t\n\x05\x43LOSE\x10\x03\x12\x0e\n\nINITIALISE\x10\x04\x12\x0b\n\x07PREPARE\x10\x05\x12\x0c\n\x08GRADIENT\x10\x06\x12\x0c\n\x08\x45VALUATE\x10\x07\"\xdf\x02\n\nFromWorker\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.croupier.v1.FromWorker.Kind\x12\x0b\n\x03job\x18\x02 \x01(\x06\x12\x0e\n\x06ticket\x18\x03 \x01(\x04\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12\x15\n\rpayload_bytes\x18\x05 \x01(\x04\x12\x0c\n\x04loss\x18\x06 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x07 \x01(\x01\x12\x0e\n\x06ranked\x18\x08 \x03(\r\x12\x0c\n\x04text\x18\t \x01(\t\x12!\n\x05hello\x18\n \x01(\x0b\x32\x12.croupier.v1.Hello\x12!\n\x05ready\x18\x0b \x01(\x0b\x32\x12.croupier.v1.Ready\"U\n\x04Kind\x12\x08\n\x04MORE\x10\x00\x12\t\n\x05HELLO\x10\x01\x12\t\n\x05READY\x10\x02\x12\n\n\x06UNABLE\x10\x03\x12\n\n\x06\x42ROKEN\x10\x04\x12\n\n\x06\x41NSWER\x10\x05\x12\t\n\x05\x45RROR\x10\x06\"\xb8\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x38\n\x0b\x65nvironment\x18\x03 \x03(\x0b\x32#.croupier.v1.Hello.EnvironmentEntry\x12!\n\x05\x63rash\x18\x04 \x01(\x0b\x32\x12.croupier.v1.Crash\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"j\n\x05\x43rash\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.croupier.v1.ToWorker.Kind\x12\x0c\n\x04step\x18\x03 \x01(\x04\x12\r\n\x05shard\x18\x04 \x01(\x11\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\"\xb5\x01\n\x05Ready\x12\x15\n\rshared_memory\x18\x01 \x01(\x08\x12\x16\n\x0eholds_all_rows\x18\x02 \x01(\x08\x12\x15\n\rmodel_version\x18\x03 \x01(\t\x12\x34\n\tlibraries\x18\x04 \x03(\x0b\x32!.croupier.v1.Ready.LibrariesEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"1\n\x07Segment\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\x0c\"\x18\n\tJobHandle\x12\x0b\n\x03job\x18\x01 \x01(\x06\";\n\x10\x46\x65tchRowsRequest\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12\x0c\n\x04test\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x0c\"2\n\x14\x46\x65tchSequenceRequest\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12\r\n\x05\x65poch\x18\x02 \x01(\r2\x8f\x02\n\x07Workers\x12:\n\x04Work\x12\x17.croupier.v1.FromWorker\x1a\x15.croupier.v1.ToWorker(\x01\x30\x01\x12\x39\n\tFetchPlan\x12\x16.croupier.v1.JobHandle\x1a\x12.croupier.v1.Chunk0\x01\x12\x43\n\tFetchRows\x12\x1d.croupier.v1.FetchRowsRequest\x1a\x15.croupier.v1.RowBlock0\x01\x12H\n\rFetchSequence\x12!.croupier.v1.FetchSequenceRequest\x1a\x12.croupier.v1.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63roupier/v1/worker.proto\x12\x0b\x63roupier.v1\x1a\x16\x63roupier/v1/data.proto\"\xe2\x03\n\x08ToWorker\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.croupier.v1.ToWorker.Kind\x12\x0b\n\x03job\x18\x02 \x01(\x06\x12\x0e\n\x06ticket\x18\x03 \x01(\x04\x12\x0c\n\x04step\x18\x04 \x01(\x04\x12\r\n\x05nodes\x18\x05 \x03(\r\x12\x0c\n\x04once\x18\x06 \x01(\x08\x12\x0e\n\x06shared\x18\x07 \x01(\x08\x12\x0f\n\x07payload\x18\x08 \x01(\x0c\x12\x0f\n\x07padding\x18\x0f \x01(\x0c\x12\x15\n\rpayload_bytes\x18\t \x01(\x04\x12%\n\x07weights\x18\n \x01(\x0b\x32\x14.croupier.v1.Segment\x12$\n\x06pushes\x18\x0b \x01(\x0b\x32\x14.croupier.v1.Segment\x12#\n\x05probe\x18\x0c \x01(\x0b\x32\x14.croupier.v1.Segment\x12\x13\n\x0b\x64\x61tasets_fd\x18\x10 \x01(\r\x12\x13\n\x0btrain_bytes\x18\r \x01(\x04\x12\x12\n\ntest_bytes\x18\x0e \x01(\x04\"k\n\x04Kind\x12\x08\n\x04MORE\x10\x00\x12\x0b\n\x07WELCOME\x10\x01\x12\x08\n\x04OPEN\x10\x02\x12\t\n\x05\x43LOSE\x10\x03\x12\x0e\n\nINITIALISE\x10\x04\x12\x0b\n\x07PREPARE\x10\x05\x12\x0c\n\x08GRADIENT\x10\x06\x12\x0c\n\x08\x45VALUATE\x10\x07\"\xf0\x02\n\nFromWorker\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.croupier.v1.FromWorker.Kind\x12\x0b\n\x03job\x18\x02 \x01(\x06\x12\x0e\n\x06ticket\x18\x03 \x01(\x04\x12\x0f\n\x07payload\x18\x08 \x01(\x0c\x12\x0f\n\x07padding\x18\x0f \x01(\x0c\x12\x15\n\rpayload_bytes\x18\x05 \x01(\x04\x12\x0c\n\x04loss\x18\x06 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x07 \x01(\x01\x12\x0e\n\x06ranked\x18\x04 \x03(\r\x12\x0c\n\x04text\x18\t \x01(\t\x12!\n\x05hello\x18\n \x01(\x0b\x32\x12.croupier.v1.Hello\x12!\n\x05ready\x18\x0b \x01(\x0b\x32\x12.croupier.v1.Ready\"U\n\x04Kind\x12\x08\n\x04MORE\x10\x00\x12\t\n\x05HELLO\x10\x01\x12\t\n\x05READY\x10\x02\x12\n\n\x06UNABLE\x10\x03\x12\n\n\x06\x42ROKEN\x10\x04\x12\n\n\x06\x41NSWER\x10\x05\x12\t\n\x05\x45RROR\x10\x06\"\xb8\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x38\n\x0b\x65nvironment\x18\x03 \x03(\x0b\x32#.croupier.v1.Hello.EnvironmentEntry\x12!\n\x05\x63rash\x18\x04 \x01(\x0b\x32\x12.croupier.v1.Crash\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"j\n\x05\x43rash\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.croupier.v1.ToWorker.Kind\x12\x0c\n\x04step\x18\x03 \x01(\x04\x12\r\n\x05shard\x18\x04 \x01(\x11\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\"\xb5\x01\n\x05Ready\x12\x15\n\rshared_memory\x18\x01 \x01(\x08\x12\x16\n\x0eholds_all_rows\x18\x02 \x01(\x08\x12\x15\n\rmodel_version\x18\x03 \x01(\t\x12\x34\n\tlibraries\x18\x04 \x03(\x0b\x32!.croupier.v1.Ready.LibrariesEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"1\n\x07Segment\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\x0c\"\x18\n\tJobHandle\x12\x0b\n\x03job\x18\x01 \x01(\x06\";\n\x10\x46\x65tchRowsRequest\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12\x0c\n\x04test\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x0c\"2\n\x14\x46\x65tchSequenceRequest\x12\x0b\n\x03job\x18\x01 \x01(\x06\x12\r\n\x05\x65poch\x18\x02 \x01(\r2\x8f\x02\n\x07Workers\x12:\n\x04Work\x12\x17.croupier.v1.FromWorker\x1a\x15.croupier.v1.ToWorker(\x01\x30\x01\x12\x39\n\tFetchPlan\x12\x16.croupier.v1.JobHandle\x1a\x12.croupier.v1.Chunk0\x01\x12\x43\n\tFetchRows\x12\x1d.croupier.v1.FetchRowsRequest\x1a\x15.croupier.v1.RowBlock0\x01\x12H\n\rFetchSequence\x12!.croupier.v1.FetchSequenceRequest\x1a\x12.croupier.v1.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,31 +37,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READY_LIBRARIESENTRY']._loaded_options = None
   _globals['_READY_LIBRARIESENTRY']._serialized_options = b'8\001'
   _globals['_TOWORKER']._serialized_start=66
-  _globals['_TOWORKER']._serialized_end=531
-  _globals['_TOWORKER_KIND']._serialized_start=424
-  _globals['_TOWORKER_KIND']._serialized_end=531
-  _globals['_FROMWORKER']._serialized_start=534
-  _globals['_FROMWORKER']._serialized_end=885
-  _globals['_FROMWORKER_KIND']._serialized_start=800
-  _globals['_FROMWORKER_KIND']._serialized_end=885
-  _globals['_HELLO']._serialized_start=888
-  _globals['_HELLO']._serialized_end=1072
-  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_start=1022
-  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_end=1072
-  _globals['_CRASH']._serialized_start=1074
-  _globals['_CRASH']._serialized_end=1180
-  _globals['_READY']._serialized_start=1183
-  _globals['_READY']._serialized_end=1364
-  _globals['_READY_LIBRARIESENTRY']._serialized_start=1316
-  _globals['_READY_LIBRARIESENTRY']._serialized_end=1364
-  _globals['_SEGMENT']._serialized_start=1366
-  _globals['_SEGMENT']._serialized_end=1415
-  _globals['_JOBHANDLE']._serialized_start=1417
-  _globals['_JOBHANDLE']._serialized_end=1441
-  _globals['_FETCHROWSREQUEST']._serialized_start=1443
-  _globals['_FETCHROWSREQUEST']._serialized_end=1502
-  _globals['_FETCHSEQUENCEREQUEST']._serialized_start=1504
-  _globals['_FETCHSEQUENCEREQUEST']._serialized_end=1554
-  _globals['_WORKERS']._serialized_start=1557
-  _globals['_WORKERS']._serialized_end=1828
+  _globals['_TOWORKER']._serialized_end=548
+  _globals['_TOWORKER_KIND']._serialized_start=441
+  _globals['_TOWORKER_KIND']._serialized_end=548
+  _globals['_FROMWORKER']._serialized_start=551
+  _globals['_FROMWORKER']._serialized_end=919
+  _globals['_FROMWORKER_KIND']._serialized_start=834
+  _globals['_FROMWORKER_KIND']._serialized_end=919
+  _globals['_HELLO']._serialized_start=922
+  _globals['_HELLO']._serialized_end=1106
+  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_start=1056
+  _globals['_HELLO_ENVIRONMENTENTRY']._serialized_end=1106
+  _globals['_CRASH']._serialized_start=1108
+  _globals['_CRASH']._serialized_end=1214
+  _globals['_READY']._serialized_start=1217
+  _globals['_READY']._serialized_end=1398
+  _globals['_READY_LIBRARIESENTRY']._serialized_start=1350
+  _globals['_READY_LIBRARIESENTRY']._serialized_end=1398
+  _globals['_SEGMENT']._serialized_start=1400
+  _globals['_SEGMENT']._serialized_end=1449
+  _globals['_JOBHANDLE']._serialized_start=1451
+  _globals['_JOBHANDLE']._serialized_end=1475
+  _globals['_FETCHROWSREQUEST']._serialized_start=1477
+  _globals['_FETCHROWSREQUEST']._serialized_end=1536
+  _globals['_FETCHSEQUENCEREQUEST']._serialized_start=1538
+  _globals['_FETCHSEQUENCEREQUEST']._serialized_end=1588
+  _globals['_WORKERS']._serialized_start=1591
+  _globals['_WORKERS']._serialized_end=1862
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ToWorker(_message.Message):
-    __slots__ = ("kind", "job", "ticket", "step", "nodes", "once", "shared", "payload", "payload_bytes", "weights", "pushes", "probe", "datasets_fd", "train_bytes", "test_bytes")
+    __slots__ = ("kind", "job", "ticket", "step", "nodes", "once", "shared", "payload", "padding", "payload_bytes", "weights", "pushes", "probe", "datasets_fd", "train_bytes", "test_bytes")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MORE: _ClassVar[ToWorker.Kind]
@@ -36,6 +36,7 @@ class ToWorker(_message.Message):
     ONCE_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     PUSHES_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +52,7 @@ class ToWorker(_message.Message):
     once: bool
     shared: bool
     payload: bytes
+    padding: bytes
     payload_bytes: int
     weights: Segment
     pushes: Segment
@@ -58,10 +60,10 @@ class ToWorker(_message.Message):
     datasets_fd: int
     train_bytes: int
     test_bytes: int
-    def __init__(self, kind: _Optional[_Union[ToWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., step: _Optional[int] = ..., nodes: _Optional[_Iterable[int]] = ..., once: _Optional[bool] = ..., shared: _Optional[bool] = ..., payload: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., weights: _Optional[_Union[Segment, _Mapping]] = ..., pushes: _Optional[_Union[Segment, _Mapping]] = ..., probe: _Optional[_Union[Segment, _Mapping]] = ..., datasets_fd: _Optional[int] = ..., train_bytes: _Optional[int] = ..., test_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[ToWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., step: _Optional[int] = ..., nodes: _Optional[_Iterable[int]] = ..., once: _Optional[bool] = ..., shared: _Optional[bool] = ..., payload: _Optional[bytes] = ..., padding: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., weights: _Optional[_Union[Segment, _Mapping]] = ..., pushes: _Optional[_Union[Segment, _Mapping]] = ..., probe: _Optional[_Union[Segment, _Mapping]] = ..., datasets_fd: _Optional[int] = ..., train_bytes: _Optional[int] = ..., test_bytes: _Optional[int] = ...) -> None: ...
 
 class FromWorker(_message.Message):
-    __slots__ = ("kind", "job", "ticket", "payload", "payload_bytes", "loss", "compute_seconds", "ranked", "text", "hello", "ready")
+    __slots__ = ("kind", "job", "ticket", "payload", "padding", "payload_bytes", "loss", "compute_seconds", "ranked", "text", "hello", "ready")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MORE: _ClassVar[FromWorker.Kind]
@@ -82,6 +84,7 @@ class FromWorker(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +96,7 @@ class FromWorker(_message.Message):
     job: int
     ticket: int
     payload: bytes
+    padding: bytes
     payload_bytes: int
     loss: float
     compute_seconds: float
@@ -100,7 +104,7 @@ class FromWorker(_message.Message):
     text: str
     hello: Hello
     ready: Ready
-    def __init__(self, kind: _Optional[_Union[FromWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., payload: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., loss: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., ranked: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[FromWorker.Kind, str]] = ..., job: _Optional[int] = ..., ticket: _Optional[int] = ..., payload: _Optional[bytes] = ..., padding: _Optional[bytes] = ..., payload_bytes: _Optional[int] = ..., loss: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., ranked: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "name", "environment", "crash")
