@@ -33,6 +33,7 @@ from croupier.submission import Submission, parse_options, read_submission
 from croupier.tensorfile import read_bundle, replacing
 from croupier.v1 import master_pb2 as api
 from croupier.v1.master_pb2_grpc import MasterStub
+from croupier.wording import state_of
 
 T = TypeVar("T")
 UNFINISHED = (api.Job.WAITING, api.Job.RUNNING)
@@ -223,10 +224,8 @@ class Client:
 
     def fetch(self, name: str, model_file: Path | None = None) -> Result:
         """The result of a job that has succeeded."""
-        if (state := self.job(name).state) != api.Job.SUCCEEDED:
-            raise StateError(
-                f"the job {name!r} has no result: it is {api.Job.State.Name(state).lower()}"
-            )
+        if (job := self.job(name)).state != api.Job.SUCCEEDED:
+            raise StateError(f"the job {name!r} has no result: it is {state_of(job)}")
         with scratch_folder() as folder:
             for file in (jobfolder.MODEL, jobfolder.STATE, jobfolder.REPORT):
                 self.fetch_file(name, file, folder / file)

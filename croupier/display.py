@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TextIO
 
-from croupier.logs import one_line
 from croupier.metrics import Metrics
 from croupier.observer import Observer, Progress
-from croupier.wording import duration
+from croupier.wording import duration, one_line, printable
 
 _LINES_PER_JOB = 20
 # A long epoch still shows signs of life in a log.
@@ -50,7 +49,7 @@ class Display(Observer):
         self._waiting, self._waiting_since = "", math.inf
 
     def note(self, text: str) -> None:
-        self._print("\n".join(map(one_line, text.splitlines())))
+        self._print(printable(text))
 
     def standing(self, lines: Sequence[str]) -> None:
         """How things stand. These change all the time, so a log gets them only now and then."""

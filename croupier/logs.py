@@ -4,6 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from croupier.wording import one_line
+
 FORMATS = ("text", "json")
 # Pass these in `extra` to have them as fields of the JSON form.
 _FIELDS = ("event", "job", "worker")
@@ -23,11 +25,6 @@ class _Formatter(logging.Formatter):
             return f"{time} {level} {one_line(message)}"
         fields = {name: value for name in _FIELDS if (value := getattr(record, name, None))}
         return json.dumps({"time": time, "level": level, "message": message} | fields)
-
-
-def one_line(text: str) -> str:
-    """Others' text can then neither forge a line nor steer a terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def start_logging(log_format: str, level: str) -> None:

@@ -1,12 +1,52 @@
-"""Times, shards and events in words, alike in the master's messages and in the terminal."""
+"""How messages word things, alike in the readers, the master and the terminal.
 
-from collections.abc import Sequence
+Every process imports this before it is tuned, so it imports nothing heavy.
+"""
+
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from croupier.v1.master_pb2 import Event, Share, StepTime, Worker
+    from croupier.v1.master_pb2 import Event, Job, Share, StepTime, Worker
+
+
+def one_line(text: str) -> str:
+    """Others' text can then neither forge a line nor steer a terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def printable(text: str) -> str:
+    """As `one_line`, but it keeps its line breaks."""
+    return "\n".join(map(one_line, text.splitlines()))
+
+
+def first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
+def quoted(text: str) -> str:
+    """Short, and with control characters escaped, since it is bound for a terminal."""
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def listed(texts: Iterable[str], most: int = 8) -> str:
+    shown = [quoted(text) for text in islice(texts, most + 1)]
+    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def number_as_text(number: float) -> str:
+    """Text labels are matched against this, so it is part of a stored model's meaning."""
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def local_time(timestamp: float, timespec: str = "seconds") -> str:
+    return datetime.fromtimestamp(timestamp).isoformat(" ", timespec)
 
 
 def duration(seconds: float) -> str:
@@ -29,8 +69,12 @@ def ranges(numbers: Sequence[int]) -> str:
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
+def state_of(job: "Job") -> str:
+    return job.State.Name(job.state).lower()
+
+
 def describe_share(share: "Share | Worker.Holding") -> str:
-    return share.reason.partition("\n")[0] or ranges(share.shards)
+    return first_line(share.reason) or ranges(share.shards)
 
 
 def describe_step(step: "StepTime") -> str:
@@ -46,9 +90,4 @@ def describe_step(step: "StepTime") -> str:
 
 
 def describe_event(event: "Event") -> str:
-    first_line = event.text.partition("\n")[0]
-    return f"{datetime.fromtimestamp(event.time):%Y-%m-%d %H:%M:%S}  {first_line}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    return f"{local_time(event.time)}  {first_line(event.text)}"

@@ -11,8 +11,8 @@ import click
 
 from croupier.cli import commands
 from croupier.errors import CroupierError
-from croupier.logs import one_line
 from croupier.process import tune_process
+from croupier.wording import printable
 
 _INTERRUPTED = 130
 
@@ -37,8 +37,7 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(0)
         except (CroupierError, OSError, MemoryError) as error:
-            text = str(error) or "not enough memory"
-            click.echo("Error: " + "\n".join(map(one_line, text.splitlines())), err=True)
+            click.echo(f"Error: {printable(str(error) or 'not enough memory')}", err=True)
             sys.exit(getattr(error, "exit_status", 1))
 
 

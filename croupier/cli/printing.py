@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from croupier.logs import one_line
+from croupier.wording import one_line, printable
 
 
 def print_json(value: object) -> None:
@@ -66,4 +66,4 @@ def print_summary(summary: Mapping[str, Any]) -> None:
 
 
 def note(text: str) -> None:
-    click.echo("\n".join(map(one_line, text.splitlines())), err=True)
+    click.echo(printable(text), err=True)

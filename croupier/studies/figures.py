@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from croupier.logs import one_line
 from croupier.studies.findings import Arm, Findings
 from croupier.tensorfile import replacing
+from croupier.wording import one_line
 
 LABELS = {
     "epoch": "Epochs",

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from croupier.logs import one_line
 from croupier.observer import Observer, Progress
+from croupier.wording import one_line
 
 # Every job waits a little as it starts.
 _WAIT_WORTH_TELLING_S = 5.0

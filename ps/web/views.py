@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from croupier.v1 import master_pb2 as api
-from croupier.wording import ranges
+from croupier.wording import ranges, state_of
 from ps.machine.effects import Notice
 from ps.monitor import Monitor
 from ps.timeline import ENDINGS
@@ -51,7 +51,7 @@ def _outline(job: api.Job) -> Json:
     return {
         "name": job.name,
         "created": job.created,
-        "state": api.Job.State.Name(job.state).lower(),
+        "state": state_of(job),
         "reason": job.reason[:_REASON_IN_LISTS],
         "storage_error": job.storage_error,
         "model": job.spec.model,

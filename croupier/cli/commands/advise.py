@@ -4,7 +4,7 @@ import click
 
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json
-from croupier.logs import one_line
+from croupier.wording import printable
 
 
 @click.command("advise")
@@ -28,4 +28,4 @@ def command(data: str, as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(advice_text.as_json(advice))
     else:
-        click.echo("\n".join(map(one_line, advice_text.as_text(advice).splitlines())))
+        click.echo(printable(advice_text.as_text(advice)))

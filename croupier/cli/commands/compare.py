@@ -6,7 +6,7 @@ import click
 
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json, print_table
-from croupier.logs import one_line
+from croupier.wording import one_line
 
 # A comma parts two orders, unless it is the one in blocks:SIZE,COUNT.
 _ORDER = re.compile(r"\s*((?:local:)?blocks:[^,]*,\s*[0-9]+(?=\s*(?:,|$))|[^,]+)")

@@ -1,10 +1,10 @@
-from datetime import datetime
 from typing import Any
 
 import click
 
 from croupier.cli.options import connect, json_option, master_options
 from croupier.cli.printing import print_messages, print_table
+from croupier.wording import local_time
 
 
 @click.command("datasets")
@@ -18,13 +18,7 @@ def command(as_json: bool, **master: Any) -> None:
         print_messages(datasets)
         return
     rows = [
-        (
-            each.id,
-            each.rows,
-            each.features,
-            each.bytes,
-            f"{datetime.fromtimestamp(each.last_used):%Y-%m-%d %H:%M}",
-        )
+        (each.id, each.rows, each.features, each.bytes, local_time(each.last_used, "minutes"))
         for each in datasets
     ]
     print_table(("id", "rows", "features", "bytes", "last used"), rows)

@@ -6,7 +6,7 @@ import click
 from croupier.cli.options import json_option
 from croupier.cli.printing import note, print_json
 from croupier.errors import InputError
-from croupier.logs import one_line
+from croupier.wording import one_line
 
 
 @click.command("export")

@@ -5,6 +5,7 @@ import click
 
 from croupier.cli.options import FOLDER, connect, json_option, master_options
 from croupier.cli.printing import note, print_json, print_summary
+from croupier.wording import state_of
 
 
 @click.command("fetch")
@@ -28,7 +29,7 @@ def command(name: str, out: Path, overwrite: bool, as_json: bool, **master: Any)
                 clear_out_folder(out)
             note(f"The job is unfinished. Saved its model from about step {job.step:,} in {out}")
             if as_json:
-                print_json({"state": job.State.Name(job.state).lower(), "steps": job.step})
+                print_json({"state": state_of(job), "steps": job.step})
             return
         result = client.fetch(name)
     result.save(out, overwrite)

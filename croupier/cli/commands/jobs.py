@@ -1,4 +1,3 @@
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -6,6 +5,7 @@ import click
 
 from croupier.cli.options import connect, json_option, master_options
 from croupier.cli.printing import print_messages, print_table
+from croupier.wording import first_line, local_time, state_of
 
 
 @click.command("jobs")
@@ -22,11 +22,11 @@ def command(limit: int | None, as_json: bool, **master: Any) -> None:
     rows = [
         (
             job.name,
-            job.State.Name(job.state).lower(),
+            state_of(job),
             f"{job.step / job.steps:.0%}",
             job.spec.model,
-            f"{datetime.fromtimestamp(job.created):%Y-%m-%d %H:%M}",
-            job.reason.partition("\n")[0] or job.storage_error,
+            local_time(job.created, "minutes"),
+            first_line(job.reason) or job.storage_error,
         )
         for job in jobs
     ]

@@ -6,6 +6,7 @@ import click
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json, print_summary
 from croupier.errors import InputError, JobFailedError
+from croupier.wording import state_of
 
 
 @click.command("train")
@@ -67,6 +68,6 @@ def _detach(
         for each in job.notes:
             observer.note(each)
     if as_json:
-        print_json({"state": job.State.Name(job.state).lower(), "name": job.name})
+        print_json({"state": state_of(job), "name": job.name})
     else:
         click.echo(job.name)

@@ -5,8 +5,7 @@ import click
 
 from croupier.cli.options import connect, master_options
 from croupier.cli.printing import print_summary
-from croupier.logs import one_line
-from croupier.wording import describe_event, describe_share, describe_step
+from croupier.wording import describe_event, describe_share, describe_step, one_line
 
 if TYPE_CHECKING:
     from croupier.display import Display

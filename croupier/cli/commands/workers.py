@@ -1,13 +1,18 @@
 import sys
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from croupier.cli.options import connect, json_option, master_options
 from croupier.cli.printing import note, print_messages, print_table
-from croupier.logs import one_line
-from croupier.wording import describe_event, describe_share, duration
+from croupier.wording import (
+    describe_event,
+    describe_share,
+    duration,
+    first_line,
+    local_time,
+    one_line,
+)
 
 if TYPE_CHECKING:
     from croupier.v1.master_pb2 import Worker
@@ -37,12 +42,7 @@ def command(events: bool, as_json: bool, **master: Any) -> None:
         print_messages(timeline if events else workers)
     elif events:
         rows = [
-            (
-                f"{datetime.fromtimestamp(each.time):%Y-%m-%d %H:%M:%S}",
-                each.kind,
-                each.worker or "-",
-                each.text.partition("\n")[0],
-            )
+            (local_time(each.time), each.kind, each.worker or "-", first_line(each.text))
             for each in timeline
         ]
         print_table(("time", "kind", "worker", "event"), rows)

@@ -8,14 +8,9 @@ import numpy as np
 
 from croupier import limits
 from croupier.arrays import Array
-from croupier.data.readers.wording import listed, quoted
 from croupier.data.reading import Notify
 from croupier.errors import InputError
-from croupier.wording import counted
-
-
-def number_as_text(number: float) -> str:
-    return str(int(number)) if number.is_integer() else repr(number)
+from croupier.wording import counted, listed, number_as_text, quoted
 
 
 def loose_spelling(text: str) -> str:

@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 from croupier import limits
 from croupier.arrays import Array
 from croupier.data.readers import files
-from croupier.data.readers.wording import listed
 from croupier.errors import InputError
+from croupier.wording import listed
 
 
 @contextmanager

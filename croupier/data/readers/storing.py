@@ -10,10 +10,10 @@ from croupier.arrays import Array
 from croupier.data.dataset import Dataset, DatasetWriter, Description
 from croupier.data.readers.holdout import Holdout
 from croupier.data.readers.labels import LabelCoder
-from croupier.data.readers.wording import quoted
 from croupier.data.reading import TrainingData
 from croupier.data.rows import Rows
 from croupier.errors import InputError
+from croupier.wording import quoted
 
 # Of `Description.encoding`. Raise it whenever the same encoding would give other rows.
 VERSION = 1

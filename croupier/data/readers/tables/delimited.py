@@ -16,9 +16,8 @@ from pyarrow import csv as arrow_csv
 from croupier.data.readers import files
 from croupier.data.readers.tables import layout
 from croupier.data.readers.tables.batch import Batch
-from croupier.data.readers.wording import quoted
 from croupier.errors import InputError
-from croupier.wording import counted
+from croupier.wording import counted, quoted
 
 # Each column of a batch costs some calls, so wide tables need large batches.
 BATCH_BYTES = 8 << 20

@@ -13,11 +13,10 @@ from croupier.data.readers.tables import cells, hashing, names
 from croupier.data.readers.tables.batch import Batch, Column
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.table import Table
-from croupier.data.readers.wording import listed, quoted
 from croupier.data.reading import Notify
 from croupier.data.rows import Csr, Features, Rows
 from croupier.errors import InputError
-from croupier.wording import counted
+from croupier.wording import counted, listed, quoted
 
 _NOTED_COLUMNS = 10
 

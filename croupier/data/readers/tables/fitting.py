@@ -14,9 +14,9 @@ from croupier.data.readers.tables.batch import Batch
 from croupier.data.readers.tables.encoding import Encoding, Number, OneHot
 from croupier.data.readers.tables.survey import Survey
 from croupier.data.readers.tables.table import Table
-from croupier.data.readers.wording import quoted
 from croupier.data.reading import Notify, ReadOptions
 from croupier.errors import InputError, LimitError
+from croupier.wording import quoted
 
 # Left to itself, the hashed block has about a feature for each hashed cell, between these sizes.
 _FEWEST_HASH_BITS, _MOST_HASH_BITS = 12, 22

@@ -6,8 +6,8 @@ import numpy as np
 
 from croupier.data.readers.tables import cells, names
 from croupier.data.readers.tables.table import Table
-from croupier.data.readers.wording import listed
 from croupier.errors import InputError
+from croupier.wording import listed
 
 _USUAL_NAMES = frozenset(
     ("label", "labels", "target", "class", "y", "outcome", "click", "clicked", "isclick")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from croupier.data.readers.tables import label_guess, names
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.table import Table
-from croupier.data.readers.wording import quoted
 from croupier.data.reading import ReadOptions
 from croupier.errors import InputError
+from croupier.wording import quoted
 
 # One more would leave no room for other features under `limits.FEATURES`.
 _MOST_HASH_BITS = 26

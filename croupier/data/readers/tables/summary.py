@@ -9,8 +9,7 @@ from croupier.data.readers.labels import loose_spelling
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.roles import Roles
 from croupier.data.readers.tables.survey import Survey
-from croupier.data.readers.wording import listed, quoted
-from croupier.wording import counted
+from croupier.wording import counted, listed, quoted
 
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|code|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"

@@ -7,10 +7,9 @@ from croupier.data.readers.tables import names
 from croupier.data.readers.tables.batch import Batch, Part
 from croupier.data.readers.tables.delimited import DelimitedFile
 from croupier.data.readers.tables.typed import Frame, ParquetFile
-from croupier.data.readers.wording import listed
 from croupier.data.reading import Notify
 from croupier.errors import InputError
-from croupier.wording import counted
+from croupier.wording import counted, listed
 
 _NOTED_PARTS = 3
 
