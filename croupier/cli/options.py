@@ -140,6 +140,12 @@ place_options = _together(
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
 
+model_file_option = click.option(
+    "--model-file",
+    type=click.Path(exists=True, path_type=Path),
+    help="For a PyTorch model: the Python file that it was trained with.",
+)
+
 
 def take_place(options: dict[str, Any]) -> dict[str, Any]:
     """Removes `place_options` from a command's options, and gives them as the fields of a Place."""

@@ -6,7 +6,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from croupier.data.readers.spreadsheet import cell
+from croupier.data.spreadsheet import cell
 from croupier.studies.figures import draw_comparison
 from croupier.studies.findings import CONFIDENCE, Arm, Findings
 from croupier.studies.page import FIGURES, REPORT, RESULTS, Table, write_page

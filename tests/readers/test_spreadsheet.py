@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from croupier.data.readers.spreadsheet import cell
+from croupier.data.spreadsheet import cell
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\tx", "\rx", "-"])

@@ -2,8 +2,7 @@ from pathlib import Path
 
 import click
 
-from croupier.cli.commands.predict import model_file_option
-from croupier.cli.options import json_option
+from croupier.cli.options import json_option, model_file_option
 from croupier.cli.printing import note, print_json, print_scores
 
 

@@ -4,13 +4,8 @@ from pathlib import Path
 
 import click
 
+from croupier.cli.options import model_file_option
 from croupier.cli.printing import note
-
-model_file_option = click.option(
-    "--model-file",
-    type=click.Path(exists=True, path_type=Path),
-    help="For a PyTorch model: the Python file that it was trained with.",
-)
 
 
 @click.command("predict")
@@ -19,7 +14,7 @@ model_file_option = click.option(
 @model_file_option
 def command(model: Path, data: str, model_file: Path | None) -> None:
     """Print MODEL's prediction for each row of DATA as CSV, with each class's probability."""
-    from croupier.data.readers.spreadsheet import cell
+    from croupier.data.spreadsheet import cell
     from croupier.predictor import load
 
     predictor = load(model, model_file, note)
