@@ -10,7 +10,7 @@ from croupier.choices import split_choice
 from croupier.data.dataset import Dataset
 from croupier.defaults.columns import fit_scaling
 from croupier.defaults.curvature import Curvature, measure_curvature
-from croupier.defaults.labels import LabelCensus, choose_model, take_census
+from croupier.defaults.labels import LabelCensus, choose_model, label_text, take_census
 from croupier.errors import InputError
 from croupier.models.layers import layers_layout
 from croupier.models.signature import Signature
@@ -115,12 +115,9 @@ def _continue(
     if train.description.features != signature.description.features:
         widths = f"{signature.description.features} features, but the data has"
         raise InputError(f"--init holds a model of {widths} {train.description.features}")
-    if signature.classes:
-        new = np.setdiff1d(census.values, signature.classes)
-        names = train.description.label_names
-        if len(new):
-            label = names[int(new[0])] if names else f"{new[0]:g}"
-            raise InputError(f"--init holds a model without the class {label}, which the data has")
+    if signature.classes and len(new := np.setdiff1d(census.values, signature.classes)):
+        label = label_text(train, new[0])
+        raise InputError(f"--init holds a model without the class {label}, which the data has")
     for name in ("task", "intercept", "scale"):
         given, held = getattr(spec, name), getattr(before, name)
         if given not in (getattr(JobSpec, name), held):

@@ -48,10 +48,15 @@ def take_census(rows: Rows) -> LabelCensus:
     return LabelCensus(values, counts, weights, mean, variance)
 
 
+def label_text(data: Dataset, label: float) -> str:
+    names = data.description.label_names
+    return names[int(label)] if names else f"{label:g}"
+
+
 def check_variety(data: Dataset, where: str = "") -> None:
-    labels, names = data.rows.labels, data.description.label_names
+    labels = data.rows.labels
     if labels.min() == labels.max():
-        label = names[int(labels[0])] if names else f"{labels[0]:g}"
+        label = label_text(data, labels[0])
         raise InputError(
             f"{where}every training row has the label {label}: one class, and nothing to learn"
         )

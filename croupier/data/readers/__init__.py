@@ -68,7 +68,8 @@ def read_like(
         if len(rows := storing.with_labels(piece)):
             count += len(rows)
             yield rows
-    storing.check_counts(data.name, count, 0, Holdout(0, 0))
+    if not count:
+        raise storing.no_rows(data.name)
 
 
 def _holdout(options: ReadOptions, test_source: Source | None) -> Holdout:

@@ -30,9 +30,13 @@ def with_labels(rows: Rows) -> Rows:
     return split(rows, np.isnan(rows.labels))[0]
 
 
+def no_rows(name: str) -> InputError:
+    return InputError(f"{name}: there are no rows in it")
+
+
 def check_counts(name: str, trained: int, held: int, holdout: Holdout) -> None:
     if trained + held == 0:
-        raise InputError(f"{name}: there are no rows in it")
+        raise no_rows(name)
     if holdout.fraction and 0 in (trained, held):
         raise InputError(
             f"--holdout {holdout.fraction} leaves none of the {trained + held:,} rows for "
@@ -71,5 +75,6 @@ def store_test(
     with DatasetWriter(folder / "test") as test:
         for rows in pieces:
             test.append(with_labels(rows))
-        check_counts(name, test.rows, 0, Holdout(0, 0))
+        if not test.rows:
+            raise no_rows(name)
         return test.finish(replace(description, label_names=coder.names))

@@ -19,7 +19,7 @@ from croupier.errors import InputError, LimitError
 from croupier.wording import quoted
 
 # Left to itself, the hashed block has about a feature for each hashed cell, between these sizes.
-_FEWEST_HASH_BITS, _MOST_HASH_BITS = 12, 22
+_FEWEST_DEFAULT_BITS, _MOST_DEFAULT_BITS = 12, 22
 
 
 def fit(table: Table, options: ReadOptions, holdout: Holdout, notify: Notify) -> Description:
@@ -42,7 +42,7 @@ def fit(table: Table, options: ReadOptions, holdout: Holdout, notify: Notify) ->
     bits = None
     if hashed:
         enough = (label.rows * len(hashed)).bit_length()
-        bits = options.hash_bits or min(max(enough, _FEWEST_HASH_BITS), _MOST_HASH_BITS)
+        bits = options.hash_bits or min(max(enough, _FEWEST_DEFAULT_BITS), _MOST_DEFAULT_BITS)
     columns = list(table.columns)
     while not columns[-1]:  # left by a separator at the end of each row
         columns.pop()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from croupier.data.readers.storing import no_rows
 from croupier.data.readers.tables import cells, names
 from croupier.data.readers.tables.table import Table
 from croupier.errors import InputError
@@ -52,7 +53,7 @@ def _glance(table: Table, columns: Sequence[str]) -> list[_Glance]:
         if (left := left - len(batch)) <= 0:
             break
     if left == wanted:
-        raise InputError(f"{table.name}: there are no rows in it")
+        raise no_rows(table.name)
     return glances
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from croupier.data.readers.sources import Located
+from croupier.data.readers.storing import no_rows
 from croupier.data.readers.tables import names
 from croupier.data.readers.tables.batch import Batch, Part
 from croupier.data.readers.tables.delimited import DelimitedFile
@@ -37,7 +38,7 @@ class Table:
             self.paired_label = frame.label
         self._parts = [part for part in parts if part.columns]
         if not self._parts:
-            raise InputError(f"{self.name}: there are no rows in it")
+            raise no_rows(self.name)
         first = self._parts[0]
         self.columns, self.has_header = first.columns, first.has_header
         self.is_typed = first.is_typed
