@@ -29,7 +29,7 @@ from croupier.rpc.credentials import MissingCredentialsError, read_credentials
 from croupier.rpc.messages import chunks, spec_message, upload_messages
 from croupier.rpc.status import error_of
 from croupier.scratch import scratch_folder
-from croupier.submission import Submission, parse_options, read_submission
+from croupier.submission import Request, Submission, parse_options, read_submission
 from croupier.tensorfile import read_bundle, replacing
 from croupier.v1 import master_pb2 as api
 from croupier.v1.master_pb2_grpc import MasterStub
@@ -120,15 +120,20 @@ class Client:
         self, data: Source, test: Source | None = None, *, name: str | None = None, **options: Any
     ) -> Result:
         """Submits a job, waits for it and fetches the result."""
-        job = self.submit(data, test, name=name, **options)
+        request = parse_options(options)
+        job = self._submit(request, data, test, name)
         self.wait(job.name)
-        return self.fetch(job.name)
+        return self.fetch(job.name, request.model_file)
 
     def submit(
         self, data: Source, test: Source | None = None, *, name: str | None = None, **options: Any
     ) -> api.Job:
         """Takes the options of `croupier.train`. A name that was submitted before gives that job."""
-        request = parse_options(options)
+        return self._submit(parse_options(options), data, test, name)
+
+    def _submit(
+        self, request: Request, data: Source, test: Source | None, name: str | None
+    ) -> api.Job:
         self.connect()
         with scratch_folder() as folder:
             return self.create_job(

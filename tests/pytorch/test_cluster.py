@@ -70,6 +70,12 @@ def test_jobs_that_share_workers_get_the_bits_of_one_process(equipped):
         assert finish(equipped, name).weights_sha256 == train_here(DATA, **options).weights_sha256
 
 
+def test_a_clients_result_predicts_with_the_model_file_that_it_named(equipped):
+    options = {"model": f"{ZOO}:Noisy", **RUN}
+    there, here = equipped.client.train(DATA, **options), train_here(DATA, **options)
+    assert np.array_equal(there.model.predict(DATA[0]), here.model.predict(DATA[0]))
+
+
 def test_each_job_computes_under_its_own_threads_and_precision(equipped):
     jobs = [("torch:two.net", 2), ("torch:one.net", 1)] * 2
     names = [
