@@ -159,23 +159,18 @@ class InProcess:
         self._checkpoints = checkpoints
 
     def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
-        folder, train, test = (
-            JobFolder(self._state_dir, name or ""),
-            submission.train,
-            submission.test,
-        )
+        folder = JobFolder(self._state_dir, name or "")
+        train, test, files = submission.train, submission.test, submission.attachments.__getitem__
         with (
             borrowed_process(submission.spec.model),
             np.errstate(all="ignore"),
             threadpool_limits(1),
         ):
-            plan = make_plan(submission.spec, train, test, submission.attachments.__getitem__)
+            plan = make_plan(submission.spec, train, test, files)
             for note in plan.notes:
                 observer.note(note)
             model = make_model(plan.signature, plan.spec.seed, self._equipment, plan.spec.threads)
-            training = Training(
-                plan, gather_materials(plan, train, submission.attachments.__getitem__)
-            )
+            training = Training(plan, gather_materials(plan, train, files))
             folder.write_plan(plan)
             if snapshot := folder.read_checkpoint():
                 training.restore(snapshot)
@@ -183,9 +178,8 @@ class InProcess:
             if ledger.model_version not in ("", model.version):
                 raise InputError("--resume: the model file has changed since the run began")
             ledger.model_version = model.version
-            if (
-                environment := describe_environment(self._equipment.device) | model.libraries
-            ) not in ledger.environments:
+            environment = describe_environment(self._equipment.device) | model.libraries
+            if environment not in ledger.environments:
                 ledger.environments.append(environment)
             rows = WholeData(train.rows, test.rows if test else None)
             calculator = Calculator(plan, model, plan.order(training.sequence), rows)

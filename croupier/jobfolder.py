@@ -27,6 +27,7 @@ from croupier.tensorfile import (
 from croupier.training import Training
 
 MODEL, STATE, REPORT = "model.safetensors", "state.safetensors", "report.json"
+STATE_KIND = "state"
 _REPORT_FORMAT = 1
 _CHECKPOINTS_KEPT = 2
 _CHECKPOINT_EVERY_S = 2.0
@@ -37,6 +38,13 @@ log = logging.getLogger(__name__)
 def checkpoint_pause_s(last_write_s: float) -> float:
     """A very large model is written less often, so that writing takes a fifth of the time at most."""
     return max(_CHECKPOINT_EVERY_S, 4 * last_write_s)
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(path.read_bytes())
+    if report["job"]["format"] > _REPORT_FORMAT:
+        raise NewerFormatError(f"{path} was written by a newer Croupier")
+    return report
 
 
 class JobFolder:
@@ -112,7 +120,7 @@ class JobFolder:
         """Returns the report, which is written last."""
         model = modelfile.model_bundle(training)
         write_bundle(self.path / MODEL, modelfile.KIND, model)
-        write_bundle(self.path / STATE, "state", training.final_state())
+        write_bundle(self.path / STATE, STATE_KIND, training.final_state())
         return self.write_report(training, modelfile.weights_sha256(model.tensors))
 
     def write_report(self, training: Training, weights_sha256: str = "") -> dict[str, Any]:
@@ -141,7 +149,4 @@ class JobFolder:
         return report
 
     def read_report(self) -> dict[str, Any]:
-        report: dict[str, Any] = json.loads((self.path / REPORT).read_bytes())
-        if report["job"]["format"] > _REPORT_FORMAT:
-            raise NewerFormatError(f"{self.path / REPORT} was written by a newer Croupier")
-        return report
+        return read_report(self.path / REPORT)

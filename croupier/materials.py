@@ -10,6 +10,7 @@ from croupier.arrays import Array
 from croupier.data.dataset import Dataset
 from croupier.defaults import resolve
 from croupier.errors import InputError, StorageError
+from croupier.jobfolder import STATE_KIND
 from croupier.orders.custom import check_sequence
 from croupier.plan import Plan
 from croupier.spec import JobSpec
@@ -22,7 +23,7 @@ Attachments = Callable[[str], Path]
 
 def read_state(path: Path) -> Bundle:
     try:
-        return read_bundle(path, "state")
+        return read_bundle(path, STATE_KIND)
     except StorageError as error:
         raise InputError(f"--init: {error}") from None
 

@@ -15,7 +15,7 @@ import numpy as np
 from croupier import modelfile
 from croupier.arrays import Array
 from croupier.curves import draw_curves
-from croupier.jobfolder import MODEL, REPORT, STATE
+from croupier.jobfolder import MODEL, REPORT, STATE, STATE_KIND, read_report
 from croupier.metrics import Metrics
 from croupier.models.base import Equipment
 from croupier.outfolder import CURVES, JOB, METRICS, ORDER, check_out_folder, clear_out_folder
@@ -48,11 +48,9 @@ class Result:
     @staticmethod
     def read(folder: Path, model_file: Path | None = None) -> "Result":
         """From a job's three files, as the master keeps them."""
-        report = json.loads((folder / REPORT).read_bytes())
-        model, state = (
-            read_bundle(folder / MODEL, modelfile.KIND),
-            read_bundle(folder / STATE, "state"),
-        )
+        report = read_report(folder / REPORT)
+        model = read_bundle(folder / MODEL, modelfile.KIND)
+        state = read_bundle(folder / STATE, STATE_KIND)
         equipment = Equipment((model_file,) if model_file else ())
         return Result(report["job"], report["metrics"], model, state, equipment)
 
@@ -92,9 +90,8 @@ class Result:
         """The model comes last, so a folder that has one is complete."""
         out = Path(out)
         check_out_folder(out, overwrite, self.job["spec"]["record_order"])
-        clear_out_folder(
-            out, keep=[STATE]
-        )  # until it is replaced, the old one can still serve --init
+        # Until it is replaced, the old state can still serve --init.
+        clear_out_folder(out, keep=[STATE])
         with replacing(out / JOB) as partial:
             partial.write_text(json.dumps(self.job, indent=2) + "\n")
         with replacing(out / METRICS) as partial:
@@ -105,7 +102,7 @@ class Result:
                     partial, Plan.from_bundle(self.state), self.state.tensors.get("sequences")
                 )
         self._write_curves(out / CURVES)
-        write_bundle(out / STATE, "state", self.state)
+        write_bundle(out / STATE, STATE_KIND, self.state)
         write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
 
     def _write_curves(self, path: Path) -> None:

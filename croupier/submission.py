@@ -27,15 +27,9 @@ from croupier.userfiles import split_reference
 
 _SPEC_OPTIONS = {each.name for each in fields(JobSpec)} - {"sequences", "reference"}
 _READ_OPTIONS = {each.name for each in fields(ReadOptions)} - _SPEC_OPTIONS
-_PLACE_OPTIONS = {
-    "workers",
-    "address",
-    "credentials",
-    "shared_memory",
-    "out",
-    "overwrite",
-    "resume",
-}
+# Only `croupier.train` has these, and it takes them out first.
+_PLACE_OPTIONS = {"workers", "address", "credentials", "shared_memory", "device", "wait_s"}
+_PLACE_OPTIONS |= {"out", "overwrite", "resume", "progress"}
 _COLUMN_LISTS = {"ignore", "categorical", "numeric"}
 
 
@@ -66,6 +60,8 @@ def parse_options(options: dict[str, Any]) -> Request:
         for name, each in options.items()
     }
     for name in given.keys() - _SPEC_OPTIONS - _READ_OPTIONS:
+        if name in _PLACE_OPTIONS:
+            raise InputError(f"the option {name!r} is for croupier.train, and not for this call")
         close = difflib.get_close_matches(name, _SPEC_OPTIONS | _READ_OPTIONS | _PLACE_OPTIONS, 1)
         raise InputError(
             f"there is no option {name!r}" + (f". Is it {close[0]!r}?" if close else "")

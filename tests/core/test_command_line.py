@@ -13,6 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import croupier
 from croupier.cli import _group
+from croupier.v1.master_pb2 import Job
 from tests.support import make_data, run_cli, train_here
 
 
@@ -130,6 +131,17 @@ def test_a_misspelt_python_option_is_named():
         train_here(make_data(), batchsize=3)
 
 
+def test_a_client_says_which_options_it_lacks(running_cluster):
+    with pytest.raises(croupier.InputError, match=r"'workers' is for croupier\.train"):
+        running_cluster.client.submit(make_data(), workers=2)
+
+
+def test_an_unfinished_job_is_not_listed_as_all_done(monkeypatch, tmp_path):
+    job = Job(name="nearly", state=Job.RUNNING, step=999, steps=1000)
+    monkeypatch.setattr(croupier.Client, "jobs", lambda _: iter([job]))
+    assert "nearly\trunning\t99%" in invoke("jobs", "--credentials", tmp_path).stdout
+
+
 @pytest.mark.parametrize("density", [1.0, 0.15])
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_divergence_names_the_step_and_the_remedy(running_cluster, density, on_cluster):
@@ -205,3 +217,9 @@ def test_overwriting_removes_only_what_the_last_job_wrote(tmp_path):
 def test_a_python_option_of_the_wrong_type_is_named(options):
     with pytest.raises(croupier.InputError, match=f"the option {next(iter(options))} must be"):
         train_here(make_data(), **options)
+
+
+def test_a_report_from_a_newer_master_is_refused(tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps({"job": {"format": 2}}))
+    with pytest.raises(croupier.CroupierError, match=r"report\.json was written by a newer"):
+        croupier.Result.read(tmp_path)

@@ -23,7 +23,7 @@ def command(limit: int | None, as_json: bool, **master: Any) -> None:
         (
             job.name,
             state_of(job),
-            f"{job.step / job.steps:.0%}",
+            f"{100 * job.step // job.steps}%",  # rounded down, as on the web page
             job.spec.model,
             local_time(job.created, "minutes"),
             first_line(job.reason) or job.storage_error,
