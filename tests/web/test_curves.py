@@ -26,8 +26,8 @@ def test_a_picture_that_cannot_be_drawn_does_not_cost_the_model(tmp_path, monkey
     def fail(*_):
         raise RuntimeError("no fonts")
 
+    train_here(make_data(), epochs=2, out=tmp_path)
     monkeypatch.setattr("croupier.result.draw_curves", fail)
-    (tmp_path / "curves.png").write_text("an earlier model's")
-    train_here(make_data(), epochs=1, out=tmp_path)
+    train_here(make_data(), epochs=1, out=tmp_path, overwrite=True)
     assert (tmp_path / "model.safetensors").exists() and not (tmp_path / "curves.png").exists()
     assert "no fonts" in caplog.text
