@@ -16,6 +16,7 @@ from croupier.result import Result
 from croupier.resume import check_same_run, run_state
 from croupier.scratch import scratch_folder
 from croupier.submission import parse_options, read_submission
+from croupier.wording import describe_unseen
 
 PathLike = str | os.PathLike[str]
 
@@ -68,11 +69,11 @@ def train(
             submission = read_submission(request, data, test, folder, progress.note)
             if state and check_same_run(state, submission):
                 progress.note("Resuming the interrupted run.")
+            elif resume:
+                progress.note(f"{out} holds no interrupted run, so this one starts from step 0.")
             result = engine.run(submission, name if address else "local", progress)
         if unseen := result.metrics[-1].get("test_unseen_labels"):
-            progress.note(
-                f"{unseen:,.0f} test rows have a label that training never saw. They count as wrong."
-            )
+            progress.note(describe_unseen(int(unseen)))
         if result.job["mixed_environments"]:
             progress.note(
                 "The job ran on a mix of CPUs or libraries, so another run may differ in the last bits."

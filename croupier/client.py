@@ -16,6 +16,7 @@ from croupier.arrays import Array
 from croupier.data.dataset import Dataset
 from croupier.data.reading import Source
 from croupier.errors import (
+    DivergedError,
     JobFailedError,
     NotFoundError,
     StateError,
@@ -26,7 +27,7 @@ from croupier.observer import Observer, Progress
 from croupier.result import Result
 from croupier.rpc.channels import call_metadata, open_channel
 from croupier.rpc.credentials import MissingCredentialsError, read_credentials
-from croupier.rpc.messages import chunks, spec_message, upload_messages
+from croupier.rpc.messages import UNFINISHED, chunks, spec_message, upload_messages
 from croupier.rpc.status import error_of
 from croupier.scratch import scratch_folder
 from croupier.submission import Request, Submission, parse_options, read_submission
@@ -36,8 +37,22 @@ from croupier.v1.master_pb2_grpc import MasterStub
 from croupier.wording import state_of
 
 T = TypeVar("T")
-UNFINISHED = (api.Job.WAITING, api.Job.RUNNING)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S, _FIRST_CONTACT_S = 0.01, 1.0, 10.0
+
+
+def _raise_if_dead(job: api.Job, preface: str = "") -> None:
+    if job.state == api.Job.CANCELLED:
+        raise JobFailedError(f"{preface}the job {job.name!r} was cancelled at step {job.step}")
+    if job.state == api.Job.FAILED:
+        kind = DivergedError if job.cause == api.Job.DIVERGED else JobFailedError
+        raise kind(preface + job.reason)
+
+
+def refuse_dead(submitted: api.Job) -> api.Job:
+    """For a submission whose name has led to an earlier job, which may never run again."""
+    preface = f"{submitted.name!r} was submitted before, so delete it or choose another name: "
+    _raise_if_dead(submitted, preface)
+    return submitted
 
 
 class Client:
@@ -121,7 +136,7 @@ class Client:
     ) -> Result:
         """Submits a job, waits for it and fetches the result."""
         request = parse_options(options)
-        job = self._submit(request, data, test, name)
+        job = refuse_dead(self._submit(request, data, test, name))
         self.wait(job.name)
         return self.fetch(job.name, request.model_file)
 
@@ -222,10 +237,7 @@ class Client:
                 )
             storage_error = job.storage_error
             yield update
-        if job.state == api.Job.CANCELLED:
-            raise JobFailedError(f"the job {name!r} was cancelled at step {job.step}")
-        if job.state != api.Job.SUCCEEDED:
-            raise JobFailedError(job.reason)
+        _raise_if_dead(job)
 
     def fetch(self, name: str, model_file: Path | None = None) -> Result:
         """The result of a job that has succeeded."""

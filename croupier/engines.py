@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from croupier import algorithm, limits
-from croupier.client import Client
+from croupier.client import Client, refuse_dead
 from croupier.cluster import LocalCluster, local_cluster
 from croupier.environment import describe_environment
 from croupier.errors import InputError, StorageError
@@ -29,6 +29,7 @@ from croupier.step.calculator import Calculator
 from croupier.step.source import WholeData
 from croupier.submission import Submission
 from croupier.training import Phase, Training
+from croupier.v1.master_pb2 import Job
 
 DEFAULT_WORKERS, MOST_WORKERS = 2, 1024
 _PROGRESS_EVERY_S, _LOCAL_START_WITHIN_S = 0.2, 300.0
@@ -116,15 +117,15 @@ class OnCluster:
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    def submit(self, submission: Submission, name: str | None, observer: Observer) -> str:
+    def submit(self, submission: Submission, name: str | None, observer: Observer) -> Job:
         self.client.observer = observer
         job = self.client.create_job(submission, name)
         for note in job.notes:
             observer.note(note)
-        return job.name
+        return job
 
     def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
-        name = self.submit(submission, name, observer)
+        name = refuse_dead(self.submit(submission, name, observer)).name
         observer.note(f"The job's name is {name}. It carries on if this command stops.")
         self.client.wait(name)
         return self.client.fetch(name, submission.model_file)
@@ -141,12 +142,12 @@ class OnLocalCluster(OnCluster):
         while len(list(client.workers())) < self._cluster.workers:
             self._cluster.revive()
             time.sleep(0.01)
-        name = self.submit(submission, name, observer)
+        name = self.submit(submission, name, observer).name
         for update in client.follow(name):
             # Nobody will come to mend a local cluster, so what it would wait for is an error.
             if update.job.storage_error and update.job.step == update.job.steps:
                 raise StorageError(update.job.storage_error)
-            if update.job.reason.startswith("No worker can"):
+            if update.job.cause == update.job.NO_ABLE_WORKER:
                 raise InputError(update.job.reason)
             self._cluster.revive()
         return client.fetch(name, submission.model_file)

@@ -41,3 +41,7 @@ class StorageError(CroupierError):
 
 class JobFailedError(CroupierError):
     """The job started and did not finish."""
+
+
+class DivergedError(JobFailedError):
+    """Its numbers grew without bound. A smaller step size may do."""

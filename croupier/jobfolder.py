@@ -41,10 +41,13 @@ def checkpoint_pause_s(last_write_s: float) -> float:
 
 
 def read_report(path: Path) -> dict[str, Any]:
-    report: dict[str, Any] = json.loads(path.read_bytes())
-    if report["job"]["format"] > _REPORT_FORMAT:
-        raise NewerFormatError(f"{path} was written by a newer Croupier")
-    return report
+    try:
+        report = json.loads(path.read_bytes())
+        if report["job"]["format"] > _REPORT_FORMAT:
+            raise NewerFormatError(f"{path} was written by a newer Croupier")
+        return {"job": report["job"], "metrics": report["metrics"]}
+    except (ValueError, KeyError, TypeError) as error:
+        raise StorageError(f"{path} is damaged: {error}") from error
 
 
 class JobFolder:

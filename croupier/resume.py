@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from croupier.cluster import ClusterStoppedError
-from croupier.errors import InputError, JobFailedError
+from croupier.errors import InputError, JobFailedError, StorageError
 from croupier.submission import Submission
 from croupier.tensorfile import NewerFormatError, replacing
 
@@ -27,7 +27,7 @@ def run_state(out: Path, resume: bool, overwrite: bool) -> Iterator[Path]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another run is writing to {out}") from None
-        _await_last_master(state)
+        await_last_master(state)
         began_before = (state / _REQUEST).exists()
         if began_before and not resume:
             if not overwrite:
@@ -49,7 +49,7 @@ def run_state(out: Path, resume: bool, overwrite: bool) -> Iterator[Path]:
         shutil.rmtree(state, ignore_errors=True)
 
 
-def _await_last_master(state: Path) -> None:
+def await_last_master(state: Path) -> None:
     """A killed run's master takes a moment to write its last checkpoint."""
     with (state / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -66,7 +66,10 @@ def check_same_run(state: Path, submission: Submission) -> bool:
         with replacing(state / _REQUEST) as partial:
             partial.write_text(json.dumps({"format": _FORMAT, "request": request}))
         return False
-    stored = json.loads((state / _REQUEST).read_bytes())
+    try:
+        stored = json.loads((state / _REQUEST).read_bytes())
+    except ValueError:
+        raise StorageError(f"{state / _REQUEST} is damaged. --overwrite starts again") from None
     if stored["format"] > _FORMAT:
         raise NewerFormatError(f"{state} was written by a newer Croupier")
     first = stored["request"]

@@ -15,7 +15,7 @@ import numpy as np
 from croupier import limits
 from croupier.arrays import Array
 from croupier.data.rows import Rows
-from croupier.errors import InputError, JobFailedError
+from croupier.errors import DivergedError, InputError
 from croupier.metrics import Metrics, mean_loss, read_tally
 from croupier.models.layout import Layout
 from croupier.orders import HELD, shuffled
@@ -193,11 +193,11 @@ class Training:
         sequence: Array = self._sequences[epoch] if uploaded is None else uploaded[epoch]
         return sequence
 
-    def diverged(self, symptom: str) -> JobFailedError:
+    def diverged(self, symptom: str) -> DivergedError:
         spec = self.plan.spec
         remedy = f"Lower --lr (now {spec.lr:.3g})"
         remedy += ", or drop --scale none" if spec.scale == "none" else ", or set --clip"
-        return JobFailedError(f"training diverged at {self.position()}: {symptom}. {remedy}.")
+        return DivergedError(f"training diverged at {self.position()}: {symptom}. {remedy}.")
 
     def position(self) -> str:
         step = self.step - (self.phase is not Phase.STEP and self.step > 0)

@@ -73,6 +73,10 @@ def state_of(job: "Job") -> str:
     return job.State.Name(job.state).lower()
 
 
+def describe_unseen(rows: int) -> str:
+    return f"Counted as wrong: {counted(rows, 'test row')} with a label that training never saw."
+
+
 def describe_share(share: "Share | Worker.Holding") -> str:
     return first_line(share.reason) or ranges(share.shards)
 

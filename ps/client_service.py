@@ -12,21 +12,22 @@ from typing import Any
 from croupier import jobfolder, modelfile
 from croupier.data.dataset import Dataset
 from croupier.errors import InputError, StateError
-from croupier.rpc.messages import chunks, spec_from
+from croupier.rpc.messages import UNFINISHED, chunks, spec_from
 from croupier.tensorfile import Bundle, read_bundle, write_bundle
 from croupier.training import Phase
 from croupier.v1 import master_pb2 as api
 from croupier.v1.data_pb2 import Chunk
 from croupier.v1.master_pb2_grpc import MasterServicer
+from croupier.wording import state_of
 from ps.guard import with_status
 from ps.machine.effects import Notice
 from ps.monitor import Monitor
+from ps.shelf import DAMAGE
 from ps.uploads import receive_attachment, receive_dataset
 
 _REPORT_EVERY_S = 0.2
 _METRICS_AT_ONCE, _WEIGHTS_AT_ONCE = 2000, 200_000
 _PAGE_SIZE, _LARGEST_PAGE, _REASON_IN_LISTS = 100, 500, 1000
-_UNFINISHED = (api.Job.WAITING, api.Job.RUNNING)
 _FILES = {
     api.FetchFileRequest.MODEL: jobfolder.MODEL,
     api.FetchFileRequest.STATE: jobfolder.STATE,
@@ -50,6 +51,14 @@ def _dataset_message(data: Dataset) -> api.Dataset:
     )
 
 
+def _dataset_messages(folders: list[Path]) -> list[api.Dataset]:
+    messages = []
+    for folder in folders:
+        with suppress(*DAMAGE):
+            messages.append(_dataset_message(Dataset(folder)))
+    return messages
+
+
 async def file_chunks(path: Path) -> AsyncIterator[Chunk]:
     with path.open("rb") as file:
         pieces = chunks(file)
@@ -65,20 +74,19 @@ class ClientService(MasterServicer):
     @with_status
     async def UploadDataset(self, _: Any, context: Any) -> api.Dataset:
         shelf, limit = self._master.shelf, self._master.settings.max_dataset_bytes
-        return _dataset_message(shelf.dataset(await receive_dataset(context, shelf, limit)))
+        identifier = await receive_dataset(context, shelf, limit)
+        return _dataset_message(await asyncio.to_thread(shelf.dataset, identifier))
 
     @with_status
     async def GetDataset(self, request: api.DatasetId, _: Any) -> api.Dataset:
-        return _dataset_message(self._master.shelf.dataset(request.id))
+        return _dataset_message(await asyncio.to_thread(self._master.shelf.dataset, request.id))
 
     @with_status
     async def ListDatasets(self, request: api.PageRequest, _: Any) -> api.DatasetPage:
         size, after = _page(request, "[0-9a-f]{64}")
         folders = [each for each in self._master.shelf.dataset_folders() if each.name > after]
-        listed = await asyncio.to_thread(
-            lambda: [_dataset_message(Dataset(each)) for each in folders[:size]]
-        )
-        token = listed[-1].id if len(folders) > size else ""
+        listed = await asyncio.to_thread(_dataset_messages, folders[:size])
+        token = folders[size - 1].name if len(folders) > size else ""
         return api.DatasetPage(datasets=listed, next_page_token=token)
 
     @with_status
@@ -134,7 +142,7 @@ class ClientService(MasterServicer):
                 shares=self._monitor.shares(name),
             )
             after_step = int(fresh[-1]["step"]) if fresh else after_step
-            if not more and status.state not in _UNFINISHED:
+            if not more and status.state not in UNFINISHED:
                 return
             if not more and runner:
                 with suppress(TimeoutError):
@@ -164,11 +172,10 @@ class ClientService(MasterServicer):
         )
 
     def _result_file(self, name: str, file: str) -> Path:
-        state = self._master.status(name).state
-        if state != api.Job.SUCCEEDED:
-            raise StateError(
-                f"the job {name!r} has no {file}: its state is {api.Job.State.Name(state).lower()}"
-            )
+        job = self._master.status(name)
+        if job.state != api.Job.SUCCEEDED:
+            yet = " yet" if job.state in UNFINISHED else ""
+            raise StateError(f"the job {name!r} has no {file}{yet}: its state is {state_of(job)}")
         return self._master.folder(name).path / file
 
     @with_status

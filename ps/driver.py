@@ -8,7 +8,7 @@ from itertools import count
 from time import monotonic
 from typing import Any
 
-from croupier.errors import CroupierError
+from croupier.errors import CroupierError, JobFailedError
 from croupier.rpc.frames import Payload, frames
 from croupier.training import Conclusion
 from croupier.v1.worker_pb2 import FromWorker, Hello
@@ -49,7 +49,7 @@ class Driver:
         # Each is called with every notice, the coordinator's and the master's own.
         self.listeners: list[Callable[[Notice], None]] = []
         self._outboxes: dict[int, Outbox] = {}
-        self._endings: dict[Job, asyncio.Future[str]] = {}
+        self._endings: dict[Job, asyncio.Future[CroupierError | None]] = {}
         self._worker_ids = count(1)
         self._ticker: asyncio.TimerHandle | None = None
         self._chores: set[asyncio.Task[None]] = set()
@@ -65,8 +65,8 @@ class Driver:
         for listener in self.listeners:
             listener(notice)
 
-    def start(self, job: Job) -> asyncio.Future[str]:
-        """The future gives the job's failure, which is empty for success."""
+    def start(self, job: Job) -> asyncio.Future[CroupierError | None]:
+        """The future gives the job's failure, or None for success."""
         ending = self._endings[job] = asyncio.get_running_loop().create_future()
         self.coordinator.add_job(job, monotonic())
         self._ticker = self._ticker or asyncio.get_running_loop().call_later(TICK_S, self._tick)
@@ -143,12 +143,12 @@ class Driver:
         self._flush()
 
     def _fail(self, job: Job, error: Exception) -> None:
-        self.coordinator.finish(job, describe_failure(job.name, error), monotonic())
+        self.coordinator.finish(job, failure_of(job.name, error), monotonic())
 
 
-def describe_failure(name: str, error: Exception) -> str:
+def failure_of(name: str, error: Exception) -> CroupierError:
     """One job's trouble, such as memory that runs out, must not stop the others."""
     if isinstance(error, CroupierError):
-        return str(error)
+        return error
     log.error("Job %s met an internal error", name, exc_info=error)
-    return f"the master met an internal error ({type(error).__name__}): see its log"
+    return JobFailedError(f"the master met an internal error ({type(error).__name__}): see its log")

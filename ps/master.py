@@ -15,8 +15,9 @@ from croupier.jobfolder import REPORT, JobFolder
 from croupier.materials import make_plan
 from croupier.metrics import Metrics
 from croupier.plan import Plan
-from croupier.rpc.messages import spec_message
+from croupier.rpc.messages import UNFINISHED, spec_message
 from croupier.spec import JobSpec
+from croupier.wording import state_of
 from ps.driver import Driver
 from ps.machine.effects import Notice
 from ps.records import Records
@@ -90,7 +91,7 @@ class Master:
                 key for key in first | request if first.get(key) != request.get(key)
             ):
                 raise ConflictError(
-                    f"the job {name!r} exists, with another {' and '.join(differing)}. Repeat its "
+                    f"the job {name!r} exists, with another {', '.join(differing)}. Repeat its "
                     "data and options, choose another name, or delete it"
                 )
             return self.status(name)
@@ -158,13 +159,11 @@ class Master:
                 await runner.finished.wait()
         status = self.status(name)
         if status.state in (Status.SUCCEEDED, Status.FAILED):
-            raise StateError(
-                f"the job {name!r} has already {Status.State.Name(status.state).lower()}"
-            )
+            raise StateError(f"the job {name!r} has already {state_of(status)}")
         return status
 
     async def delete(self, name: str) -> None:
-        if self.status(name).state in (Status.WAITING, Status.RUNNING):
+        if self.status(name).state in UNFINISHED:
             raise StateError(f"the job {name!r} is unfinished. Cancel it first")
         self.records.delete(name)
         self.runners.pop(name, None)
@@ -185,7 +184,7 @@ class Master:
         return needed
 
     async def delete_dataset(self, identifier: str) -> None:
-        folder = self.shelf.dataset(identifier).folder
+        folder = self.shelf.dataset_folder(identifier)
         if identifier in self._needed():
             raise StateError(f"an unfinished job needs the data set {identifier}")
         await self._remove(folder)

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from croupier.data.dataset import Dataset
-from croupier.errors import StorageError
+from croupier.errors import CroupierError, DivergedError, NotFoundError, StorageError
 from croupier.jobfolder import JobFolder, checkpoint_pause_s
 from croupier.materials import gather_materials
 from croupier.metrics import Metrics
@@ -15,7 +15,8 @@ from croupier.step.tree import tree_of
 from croupier.training import Phase, Training
 from croupier.v1 import master_pb2
 from croupier.v1.worker_pb2 import ToWorker
-from ps.driver import Driver, describe_failure
+from croupier.wording import state_of
+from ps.driver import Driver, failure_of
 from ps.machine.effects import Notice
 from ps.machine.state import Job
 from ps.records import Records
@@ -23,7 +24,7 @@ from ps.sharing import SharedWeights
 from ps.shelf import Shelf
 
 Status = master_pb2.Job
-_RETRY_WRITE_S = 1.0
+_RETRY_WRITE_S, _RETRY_LOAD_S = 1.0, 0.5
 
 
 class Runner:
@@ -56,6 +57,8 @@ class Runner:
         if not self.finished.is_set():
             dealing = job and job.handle in self._driver.coordinator.jobs
             status.reason = self._hold_up or (job.why_waiting() if job and dealing else "")
+            if job and dealing and job.refused_by_all:
+                status.cause = Status.NO_ABLE_WORKER
             status.state = Status.WAITING if status.reason else Status.RUNNING
             status.storage_error = self._storage_error
         return status
@@ -67,21 +70,20 @@ class Runner:
             self._interrupt.set_result(None)
 
     async def run(self, turns: asyncio.Semaphore, shelf: Shelf, shared_memory: bool) -> None:
-        failure: str | None = None
+        succeeded, failure = False, None
         turn = asyncio.ensure_future(turns.acquire())
         try:
             await self._unless_interrupted(turn)
-            if not self._interrupt.done():
-                self._hold_up = "The master is loading the job."
-                self.job = await asyncio.to_thread(self._load, shelf, shared_memory)
+            self.job = await self._load_when_able(shelf, shared_memory)
+            if self.job:
                 self._hold_up = ""
-                failure = await self._train(self.job)
+                succeeded = await self._train(self.job)
         except Exception as error:
-            failure = describe_failure(self.record.name, error)
+            failure = failure_of(self.record.name, error)
         finally:
             if not turn.cancel():
                 turns.release()
-        if failure is None and not self._cancelled:
+        if not (succeeded or failure or self._cancelled):
             return
         # A full disk must not cost a finished model, so the result waits for space.
         while not await self._try_writing(lambda: self._store_outcome(failure)):
@@ -96,6 +98,19 @@ class Runner:
         await asyncio.wait(
             [future, self._interrupt], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
         )
+
+    async def _load_when_able(self, shelf: Shelf, shared_memory: bool) -> Job | None:
+        """None if interrupted. A lost upload can be sent again, so it must not cost the checkpoints."""
+        self._hold_up = "The master is loading the job."
+        while not self._interrupt.done():
+            try:
+                return await asyncio.to_thread(self._load, shelf, shared_memory)
+            except NotFoundError as error:
+                self._hold_up = (
+                    f"An upload was lost or damaged: {error}. Submit the job again under its name."
+                )
+            await self._unless_interrupted(self._interrupt, _RETRY_LOAD_S)
+        return None
 
     def _load(self, shelf: Shelf, shared_memory: bool) -> Job:
         plan = self.folder.read_plan()
@@ -112,8 +127,8 @@ class Runner:
         )
         return Job(handle, self.record.name, training, tree_of(plan.spec.shards), opening, sharing)
 
-    async def _train(self, job: Job) -> str | None:
-        """Gives the job's failure, "" for success, or None if it was interrupted."""
+    async def _train(self, job: Job) -> bool:
+        """False if it was interrupted. Raises the job's failure."""
         if step := job.training.step:
             self._announce("resumed", f"goes on from its checkpoint at step {step:,}")
         ending, write_s = self._driver.start(job), 0.0
@@ -121,7 +136,9 @@ class Runner:
             while True:
                 await self._unless_interrupted(ending, checkpoint_pause_s(write_s))
                 if ending.done():
-                    return ending.result()
+                    if failure := ending.result():
+                        raise failure
+                    return True
                 if self._interrupt.done():
                     break
                 began = monotonic()
@@ -131,7 +148,7 @@ class Runner:
             self._driver.stop(job)
         if not self._cancelled:
             await self._try_writing(lambda: self._checkpoint(job.training))
-        return None
+        return False
 
     async def _checkpoint(self, training: Training) -> None:
         if training.phase is not Phase.INITIALISE and training.step != self._saved_step:
@@ -139,7 +156,7 @@ class Runner:
             await asyncio.to_thread(self.folder.write_checkpoint, snapshot)
             self._saved_step = snapshot.facts["step"]
 
-    async def _try_writing(self, write: Callable[[], Awaitable[None]]) -> bool:
+    async def _try_writing(self, write: Callable[[], Awaitable[object]]) -> bool:
         try:
             await write()
         except (StorageError, OSError) as error:
@@ -150,33 +167,34 @@ class Runner:
         self._storage_error = ""
         return True
 
-    async def _store_outcome(self, failure: str | None) -> None:
+    async def _store_outcome(self, failure: CroupierError | None) -> None:
         outcome = self.status()
-        outcome.storage_error, outcome.reason = "", failure or ""
+        outcome.storage_error, outcome.reason, outcome.cause = "", "", Status.CAUSE_UNSPECIFIED
         if self._cancelled:
-            outcome.state, outcome.reason = Status.CANCELLED, ""
+            outcome.state = Status.CANCELLED
+        elif failure:
+            outcome.state, outcome.reason = Status.FAILED, str(failure)
+            if isinstance(failure, DivergedError):
+                outcome.cause = Status.DIVERGED
         else:
-            outcome.state = Status.FAILED if failure else Status.SUCCEEDED
+            outcome.state = Status.SUCCEEDED
         if self.job and outcome.state == Status.SUCCEEDED:
             report = await asyncio.to_thread(self.folder.write_results, self.job.training)
             outcome.weights_sha256 = report["job"]["weights_sha256"]
         elif self.job:
             # Stopping a job must work on a full disk too, so its metrics are kept only if they fit.
             training = self.job.training
-            await self._try_writing(lambda: asyncio.to_thread(self._keep_metrics, training))
+            await self._try_writing(lambda: asyncio.to_thread(self.folder.write_report, training))
         self._records.finish(outcome)
         if outcome.state != Status.FAILED:  # a failed job's last finite weights may be of use
             # Before anyone hears of the end, and deletes the job or reuses its name.
             await asyncio.to_thread(self.folder.drop_checkpoints)
         self.record = outcome
         self.finished.set()
-        state = Status.State.Name(outcome.state).lower()
+        state = state_of(outcome)
         self._announce(
             state, f"{state} at step {outcome.step:,}" + (f": {failure}" if failure else "")
         )
-
-    def _keep_metrics(self, training: Training) -> None:
-        self.folder.write_report(training)
 
     def _announce(self, event: str, text: str) -> None:
         name = self.record.name

@@ -72,8 +72,6 @@ async def serve(settings: Settings) -> None:
 
 def _bind(server: Any, address: str, identity: Identity) -> str:
     """Returns the address, with the port that 0 stood for."""
-    if not address.startswith("unix:") and not address.rpartition(":")[2].isdecimal():
-        raise InputError(f"--listen takes HOST:PORT, not {address!r}")
     try:
         if identity.key_file and identity.certificate_file:
             pair = identity.key_file.read_bytes(), identity.certificate_file.read_bytes()

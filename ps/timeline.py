@@ -15,6 +15,7 @@ from pathlib import Path
 from google.protobuf.json_format import MessageToDict
 
 from croupier.errors import StorageError
+from croupier.rpc.messages import UNFINISHED
 from croupier.v1.master_pb2 import Event, Job, StepTime
 from ps.machine.effects import Notice
 
@@ -106,7 +107,7 @@ class Timeline:
 
     def ending(self, job: Job) -> Event | None:
         """None while the job is unfinished, and once its end has been forgotten."""
-        if job.state in (Job.WAITING, Job.RUNNING):
+        if job.state in UNFINISHED:
             return None
         endings = (each for each in reversed(self._events) if each.kind in ENDINGS)
         return next((e for e in endings if e.job == job.name and e.time >= job.created), None)
@@ -114,7 +115,7 @@ class Timeline:
     def of_job(self, job: Job, after: int = 0) -> list[Event]:
         """Its own events, and the cluster's during its life. An earlier namesake's are left out."""
         last = self.latest
-        if job.state not in (Job.WAITING, Job.RUNNING):
+        if job.state not in UNFINISHED:
             last = ending.number if (ending := self.ending(job)) else 0
         return [
             each

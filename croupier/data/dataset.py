@@ -63,7 +63,8 @@ class Dataset:
         self.id: str = info["id"]
         self.nonzeros: int = info["nonzeros"]
         self.description = Description.from_dict(info["description"])
-        arrays = {name: _map(folder / name, dtype) for name, dtype in info["arrays"].items()}
+        self._dtypes: dict[str, str] = info["arrays"]
+        arrays = {name: _map(folder / name, dtype) for name, dtype in self._dtypes.items()}
         width = self.description.features
         features: Features
         if "indptr" in arrays:
@@ -74,6 +75,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def content_id(self) -> str:
+        """Reads all of it. This is `id`, unless a file has been damaged."""
+        described = self.description.to_json().encode()
+        return _content_id(self.folder, described, self.nonzeros, self._dtypes)
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Rows]:
         """All rows in order, in pieces of at most `piece_bytes`, or of one row if that is more."""
@@ -91,6 +97,15 @@ class Dataset:
         if isinstance(features, Csr):
             return int(features.indptr[stop] - features.indptr[start]) * 12 + (stop - start) * 24
         return (stop - start) * (features[:1].nbytes + 16)
+
+
+def _content_id(folder: Path, described: bytes, nonzeros: int, dtypes: dict[str, str]) -> str:
+    digest = hashlib.sha256(described + f":{nonzeros}:".encode())
+    for name, dtype in sorted(dtypes.items()):
+        with (folder / name).open("rb") as file:
+            digest.update(f"{name}:{dtype}:".encode())
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _map(path: Path, dtype: str) -> Array:
@@ -174,14 +189,9 @@ class DatasetWriter:
             np.memmap(self._folder / "indices", "int32", "r+")[:] -= first_index
         if description.label_names:
             _check_label_codes(_map(self._folder / "labels", "float64"), description.label_names)
-        digest = hashlib.sha256(described)
-        for name, dtype in sorted(self._dtypes.items()):
-            with (self._folder / name).open("rb") as file:
-                digest.update(f"{name}:{dtype}:".encode())
-                digest.update(hashlib.file_digest(file, "sha256").digest())
         info = {
             "format": FORMAT,
-            "id": digest.hexdigest(),
+            "id": _content_id(self._folder, described, self._nonzeros, self._dtypes),
             "nonzeros": self._nonzeros,
             "arrays": self._dtypes,
             "description": asdict(description),

@@ -15,6 +15,8 @@ from croupier.errors import InputError
 from croupier.spec import JobSpec
 from croupier.v1 import data_pb2, master_pb2
 
+UNFINISHED = (master_pb2.Job.WAITING, master_pb2.Job.RUNNING)
+
 
 def spec_message(spec: JobSpec) -> master_pb2.JobSpec:
     return master_pb2.JobSpec(**asdict(spec))

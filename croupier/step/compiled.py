@@ -24,7 +24,6 @@ INDICES = _vector(types.int32, readonly=True)
 ROW_NUMBERS = _vector(types.uint32, readonly=True)
 REALS_OUT = _vector(types.float64, readonly=False)
 INDICES_OUT = _vector(types.int32, readonly=False)
-ROW_NUMBERS_OUT = _vector(types.uint32, readonly=False)
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:

@@ -16,8 +16,10 @@ from pathlib import Path
 
 from croupier.cluster import ClusterStoppedError
 from croupier.engines import Engine, OnCluster, Place, open_engine
-from croupier.errors import InputError, JobFailedError, NotFoundError, StateError
+from croupier.errors import DivergedError, InputError, JobFailedError, NotFoundError, StateError
+from croupier.jobfolder import JobFolder
 from croupier.metrics import Metrics
+from croupier.resume import await_last_master
 from croupier.scratch import scratch_folder
 from croupier.studies.progress import StudyObserver
 from croupier.submission import Submission, file_id
@@ -64,12 +66,18 @@ class Bench:
         try:
             result = engine.run(submission, name, self.observer.job)
             outcome = Outcome(result.metrics, result.weights_sha256)
-        except JobFailedError as error:
-            if not str(error).startswith("training diverged"):
-                if isinstance(engine, OnCluster) and self._place.address:
-                    self._discard(engine, name)
-                raise
+        except DivergedError as error:
             outcome = Outcome([], divergence=str(error))
+        except JobFailedError:
+            if self._place.address:
+                self._discard(engine, name)
+            raise
+        except KeyboardInterrupt:
+            if self._place.address:
+                self.observer.note(
+                    f"The job {name} runs on. Repeat the command, or cancel the job."
+                )
+            raise
         with replacing(record) as partial:
             partial.write_text(json.dumps(asdict(outcome)))
         self._discard(engine, name)
@@ -89,8 +97,7 @@ class Bench:
         if not self._place.address:
             state = self.out / _STATE
             state.mkdir(mode=0o700, exist_ok=True)
-            with (state / "lock").open("a") as lock:  # a killed study's master may still hold it
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            await_last_master(state)
         engine = self._engine = self._stack.enter_context(
             open_engine(self._place, state, model_file)
         )
@@ -103,7 +110,7 @@ class Bench:
 
     def _discard(self, engine: Engine, name: str) -> None:
         if not isinstance(engine, OnCluster):
-            shutil.rmtree(self.out / _STATE / "jobs", ignore_errors=True)
+            shutil.rmtree(JobFolder(self.out / _STATE, name).path, ignore_errors=True)
             return
         with suppress(NotFoundError):
             with suppress(StateError):

@@ -147,7 +147,7 @@ class JobName(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256", "pace")
+    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256", "pace", "cause")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -162,6 +162,14 @@ class Job(_message.Message):
     SUCCEEDED: Job.State
     FAILED: Job.State
     CANCELLED: Job.State
+    class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CAUSE_UNSPECIFIED: _ClassVar[Job.Cause]
+        DIVERGED: _ClassVar[Job.Cause]
+        NO_ABLE_WORKER: _ClassVar[Job.Cause]
+    CAUSE_UNSPECIFIED: Job.Cause
+    DIVERGED: Job.Cause
+    NO_ABLE_WORKER: Job.Cause
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +190,7 @@ class Job(_message.Message):
     CREATED_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_SHA256_FIELD_NUMBER: _ClassVar[int]
     PACE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: Job.State
     reason: str
@@ -202,7 +211,8 @@ class Job(_message.Message):
     created: float
     weights_sha256: str
     pace: Pace
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ...) -> None: ...
+    cause: Job.Cause
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ..., cause: _Optional[_Union[Job.Cause, str]] = ...) -> None: ...
 
 class Pace(_message.Message):
     __slots__ = ("steps_per_second", "seconds_left", "step_time", "diagnosis", "stalled")

@@ -126,14 +126,15 @@ class MasterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetDataset(self, request, context):
-        """Also counts as a use, which puts off pruning. NOT_FOUND if the master does not hold it.
+        """Also counts as a use, which puts off pruning. NOT_FOUND if the master does not hold it, or
+        has found its copy damaged and removed it. Checking the copy may mean reading all of it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListDatasets(self, request, context):
-        """In order of id.
+        """In order of id. Any that cannot be opened is left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -1,6 +1,6 @@
 """The state machine. Call an event's method, then carry out and clear `effects`."""
 
-from croupier.errors import CroupierError
+from croupier.errors import CroupierError, JobFailedError
 from croupier.rpc.frames import Payload
 from croupier.step.calculator import add_tallies
 from croupier.step.tree import TreeSum
@@ -80,7 +80,7 @@ class Coordinator:
                 self.effects.append(Expel(worker_id, str(error)))
                 self.left(worker_id, now)
             except CroupierError as error:
-                self.finish(job, str(error), now)
+                self.finish(job, error, now)
             self._serve(worker, now)
 
     def concluded(self, job: Job, conclusion: Conclusion, now: float) -> None:
@@ -88,7 +88,7 @@ class Coordinator:
             job.training.accept(conclusion)
             self._next_round(job, now)
 
-    def finish(self, job: Job, failure: str, now: float) -> None:
+    def finish(self, job: Job, failure: CroupierError | None, now: float) -> None:
         if job.handle in self.jobs:
             self.remove_job(job, now)
             self.effects.append(Finished(job, failure))
@@ -133,7 +133,8 @@ class Coordinator:
         text = f"Worker {worker.name} cannot take job {job.name}: {reason}"
         self.effects.append(Notice("error", text, worker.name, job.name))
         if broken and blame.cannot_be_loaded(job):
-            self.finish(job, f"loading the job failed on worker {worker.name}:\n{reason}", now)
+            text = f"loading the job failed on worker {worker.name}:\n{reason}"
+            self.finish(job, JobFailedError(text), now)
         else:
             self._deal(job, now)
 
@@ -165,7 +166,7 @@ class Coordinator:
         elif training.phase is Phase.INITIALISE:
             job.round = Round(INITIALISE, 1, TreeSum(tree, max))  # falls to the holder of shard 0
         else:
-            self.finish(job, "", now)
+            self.finish(job, None, now)
             return
         if job.lent_at is not None:
             seating.renew_loans(job, job.round)
@@ -290,4 +291,4 @@ class Coordinator:
         text, fatal = blame.strike(job, shard, worker, deed)
         self.effects.append(Notice(event, f"Job {job.name}: {text}", worker.name, job.name))
         if fatal:
-            self.finish(job, f"one batch keeps failing: {text}", now)
+            self.finish(job, JobFailedError(f"one batch keeps failing: {text}"), now)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from croupier.arrays import Array
+from croupier.errors import CroupierError
 from croupier.step.calculator import Tallies
 from croupier.v1.worker_pb2 import ToWorker
 from ps.machine.state import Job
@@ -36,7 +37,7 @@ class Conclude:
 @dataclass(frozen=True)
 class Finished:
     job: Job
-    failure: str = ""
+    failure: CroupierError | None
 
 
 @dataclass(frozen=True)

@@ -137,12 +137,16 @@ class Job:
     loss: float = 0.0
     times: StepTimes = field(default_factory=StepTimes)
 
+    @property
+    def refused_by_all(self) -> bool:
+        return bool(self.refusals) and not (self.loading or self.seats)
+
     def why_waiting(self) -> str:
         """Empty if it is not."""
         if self.holders:
             return ""
         if self.loading or self.seats:
             return "Workers are loading the data and the model."
-        if self.refusals:
+        if self.refused_by_all:
             return f"No worker can take this job: {next(iter(self.refusals.values()))}"
         return "No worker is connected. Start one with croupier-worker."

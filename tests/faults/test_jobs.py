@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from croupier import limits
 from croupier.cli import _group
-from croupier.errors import JobFailedError, LimitError
+from croupier.errors import DivergedError, JobFailedError, LimitError
 from croupier.jobfolder import JobFolder
 from croupier.rpc.channels import call_metadata, open_channel
 from croupier.rpc.credentials import read_credentials
@@ -94,6 +94,20 @@ def test_cancel(fleet):
     with pytest.raises(JobFailedError, match="cancelled"):
         fleet.client.wait(name)
     assert not fleet.holders(name)
+
+
+def test_a_name_whose_job_is_dead_is_no_success(fleet):
+    fleet.brake.touch()
+    cancelled = "train", "sample:digits", "--name", "dropped", "--detach"
+    command(fleet, *cancelled)
+    fleet.client.cancel("dropped")
+    fleet.release()
+    said = command(fleet, *cancelled, status=1)
+    assert "submitted before" in said and "was cancelled" in said
+    wild = {"name": "wild", "model": "linear", "lr": 1e9, "schedule": "constant"}
+    for words in "^training diverged", "submitted before.*training diverged":
+        with pytest.raises(DivergedError, match=words):
+            fleet.client.train(make_data(classes=0), **wild)
 
 
 def test_pulling_a_running_jobs_weights_changes_nothing(fleet, raw):

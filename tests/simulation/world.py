@@ -327,7 +327,7 @@ class World(ExitStack):
             elif isinstance(effect, Finished):
                 run = self.by_handle[effect.job.handle]
                 assert run.failure is None, "a job ended twice"
-                run.failure, run.ended_at = effect.failure, self.now
+                run.failure, run.ended_at = str(effect.failure or ""), self.now
             elif isinstance(effect, Expel):
                 self.expelled.append(effect)
                 self.after(0.1, self.links.pop(effect.worker).reconnect)

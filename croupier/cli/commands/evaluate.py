@@ -4,6 +4,7 @@ import click
 
 from croupier.cli.options import json_option, model_file_option
 from croupier.cli.printing import note, print_json, print_scores
+from croupier.wording import describe_unseen
 
 
 @click.command("evaluate")
@@ -18,7 +19,7 @@ def command(model: Path, data: str, model_file: Path | None, as_json: bool) -> N
 
     scores = plain_metrics(load(model, model_file, note).evaluate(data))
     if unseen := scores.get("test_unseen_labels"):
-        note(f"{unseen:,} rows have a label that training never saw. They count as wrong.")
+        note(describe_unseen(int(unseen)))
     if as_json:
         print_json(scores)
     else:

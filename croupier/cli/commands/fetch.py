@@ -16,9 +16,9 @@ from croupier.wording import state_of
 @json_option
 def command(name: str, out: Path, overwrite: bool, as_json: bool, **master: Any) -> None:
     """Save the result of the job NAME or, while it runs, its model as it stands."""
-    from croupier.client import UNFINISHED
     from croupier.jobfolder import MODEL
     from croupier.outfolder import check_out_folder, clear_out_folder
+    from croupier.rpc.messages import UNFINISHED
 
     with connect(master) as client:
         job = client.job(name)

@@ -56,6 +56,7 @@ def command(data: str, detach: bool, as_json: bool, out: Path | None, **options:
 def _detach(
     data: str, place: dict[str, Any], out: Path | None, as_json: bool, options: dict[str, Any]
 ) -> None:
+    from croupier.client import refuse_dead
     from croupier.display import display
     from croupier.engines import Place
 
@@ -64,7 +65,7 @@ def _detach(
     if any([out, options.pop("overwrite"), options.pop("resume")]):
         raise InputError("--detach saves nothing. Later, run: croupier fetch NAME --out DIR")
     with display() as observer, Place(**place).client(observer) as client:
-        job = client.submit(data, **options)
+        job = refuse_dead(client.submit(data, **options))
         for each in job.notes:
             observer.note(each)
     if as_json:
