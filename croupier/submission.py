@@ -15,7 +15,7 @@ from croupier.arrays import Array
 from croupier.data.dataset import Dataset
 from croupier.data.readers import read_training, sample_test
 from croupier.data.reading import Notify, ReadOptions, Source
-from croupier.defaults import run_length
+from croupier.defaults import planned_epochs
 from croupier.defaults.labels import check_variety
 from croupier.errors import InputError
 from croupier.jobfolder import STATE
@@ -116,13 +116,16 @@ def read_submission(
         )
     if test is None and request.reading.holdout is None:
         test = sample_test(data)
-    like = None
-    if request.init_file:
-        like = Plan.from_bundle(read_state(request.init_file)).signature.description
+    earlier = _earlier_plan(request)
+    like = earlier.signature.description if earlier else None
     read = read_training(data, test, request.reading, folder, notify, like)
     if not request.init_file:
         check_variety(read.train, f"{data}: " if isinstance(data, str | os.PathLike) else "")
     return submission_on(request, read.train, read.test, folder)
+
+
+def _earlier_plan(request: Request) -> Plan | None:
+    return Plan.from_bundle(read_state(request.init_file)) if request.init_file else None
 
 
 def submission_on(
@@ -134,7 +137,7 @@ def submission_on(
         spec = replace(spec, init=(identifier := file_id(request.init_file)))
         attachments[identifier] = request.init_file
     if request.order_function:
-        _, epochs = run_length(spec, len(train))
+        epochs = planned_epochs(spec, train, _earlier_plan(request))
         sequences = draw_sequences(request.order_function, len(train), epochs, spec.seed)
         identifier, attachments[identifier] = write_attachment(folder, "sequences", sequences)
         spec = replace(spec, order="uploaded", sequences=identifier, epochs=epochs)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from importlib import invalidate_caches
 from pathlib import Path
 from types import ModuleType
@@ -33,6 +34,11 @@ def run_file(path: Path) -> tuple[ModuleType, str]:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     return module, digest
+
+
+def printing_to_stderr() -> AbstractContextManager[object]:
+    """For the user's code, since standard output is the command's own, and may be JSON."""
+    return redirect_stdout(sys.stderr)
 
 
 def function_in(module: ModuleType, name: str) -> Callable[..., Any]:

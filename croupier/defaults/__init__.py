@@ -158,9 +158,25 @@ def _check_fit(spec: JobSpec, signature: Signature, train: Dataset, test: Datase
         raise InputError("the test data's label names must start with the training data's")
 
 
-def run_length(spec: JobSpec, rows: int, rows_to_see: int = _ROWS_TO_SEE) -> tuple[int, int]:
+def planned_epochs(spec: JobSpec, train: Dataset, earlier: Plan | None = None) -> int:
+    """The epochs that `resolve` would choose, without its passes to scale and measure the rows."""
+    if spec.epochs:
+        return spec.epochs
+    if earlier:
+        signature = earlier.signature
+    else:
+        signature, _ = _fit_signature(replace(spec, scale="none"), train, take_census(train.rows))
+    return _run_length(spec, signature, len(train))[1]
+
+
+def _is_large_and_sparse(signature: Signature, rows: int) -> bool:
+    return rows >= _LARGE_ROWS and signature.is_linear and signature.sparse
+
+
+def _run_length(spec: JobSpec, signature: Signature, rows: int) -> tuple[int, int]:
     """The batch size and the number of epochs."""
     if rows >= _LARGE_ROWS:
+        rows_to_see = _SPARSE_ROWS_TO_SEE if _is_large_and_sparse(signature, rows) else _ROWS_TO_SEE
         step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
         batch_size = spec.batch_size or ceil(step_rows / spec.shards)
         return batch_size, spec.epochs or ceil(rows_to_see / rows)
@@ -171,10 +187,7 @@ def run_length(spec: JobSpec, rows: int, rows_to_see: int = _ROWS_TO_SEE) -> tup
 
 
 def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
-    large_and_sparse = rows >= _LARGE_ROWS and signature.is_linear and signature.sparse
-    batch_size, epochs = run_length(
-        spec, rows, _SPARSE_ROWS_TO_SEE if large_and_sparse else _ROWS_TO_SEE
-    )
+    batch_size, epochs = _run_length(spec, signature, rows)
     optimizer, l2 = spec.optimizer, spec.l2
     if optimizer == "auto":
         # A step size or a schedule from the papers is meant for the paper's update.
@@ -182,7 +195,7 @@ def _size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
         optimizer = "sgd"
         if untuned and signature.name.family == "torch":
             optimizer = "adamw"
-        elif untuned and large_and_sparse and not l2:
+        elif untuned and _is_large_and_sparse(signature, rows) and not l2:
             # Starting at the squares of a few rows' gradients, one click cannot make a weight.
             optimizer = f"adagrad:{_ADAGRAD_PRIOR_ROWS / (batch_size * spec.shards) ** 2:.3g}"
     if l2 is None:

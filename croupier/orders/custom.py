@@ -2,7 +2,10 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -11,39 +14,70 @@ from croupier import limits
 from croupier.arrays import Array
 from croupier.errors import InputError
 from croupier.randomness import Purpose, stream
-from croupier.userfiles import function_in, run_file
+from croupier.userfiles import Neighbours, function_in, printing_to_stderr, run_file
 
 # Takes the number of rows, the epoch and a seeded generator. Gives every row number once.
 OrderFunction = Callable[[int, int, np.random.Generator], Any]
 
 
+@dataclass(frozen=True)
+class _FromFile:
+    path: Path
+    function: OrderFunction
+
+    def __call__(self, rows: int, epoch: int, generator: np.random.Generator) -> Any:
+        return self.function(rows, epoch, generator)
+
+
 def load_order(path: Path, name: str) -> OrderFunction:
     try:
-        module, _ = run_file(path)
+        with printing_to_stderr(), Neighbours(path):
+            module, _ = run_file(path)
     except Exception as error:
         raise InputError(
             f"--order: {path.name} raised an error:\n{traceback.format_exc(-1)}"
         ) from error
-    return function_in(module, name)
+    return _FromFile(path, function_in(module, name))
 
 
 def draw_sequences(function: OrderFunction, rows: int, epochs: int, seed: int) -> Array:
     limits.check("bytes in the order's sequences", 4 * rows * epochs, limits.ATTACHMENT_BYTES)
     sequences = np.empty((epochs, rows), np.uint32)
-    for epoch in range(epochs):
-        generator = np.random.Generator(stream(seed, Purpose.ORDER, epoch))
-        try:
-            sequence = np.asarray(function(rows, epoch, generator))
-        except Exception as error:
-            where = f"--order raised an error at epoch {epoch}"
-            raise InputError(f"{where}:\n{traceback.format_exc(-1)}") from error
-        check_sequence(sequence, rows, epoch)
-        sequences[epoch] = sequence
+    neighbours = Neighbours(function.path) if isinstance(function, _FromFile) else nullcontext()
+    with printing_to_stderr(), neighbours:
+        for epoch in range(epochs):
+            sequences[epoch] = _draw(function, rows, epoch, seed)
     return sequences
 
 
+def _draw(function: OrderFunction, rows: int, epoch: int, seed: int) -> Array:
+    generator = np.random.Generator(stream(seed, Purpose.ORDER, epoch))
+    try:
+        given = function(rows, epoch, generator)
+        sequence = np.asarray(given)
+    except Exception as error:
+        where = f"--order raised an error at epoch {epoch}"
+        raise InputError(f"{where}:\n{traceback.format_exc(-1)}") from error
+    if sequence.ndim == 0:
+        raise InputError(f"{_wanted(rows, epoch)} it gave {_instead_of_a_sequence(given)}")
+    check_sequence(sequence, rows, epoch)
+    return sequence
+
+
+def _instead_of_a_sequence(given: object) -> str:
+    if given is None:
+        return "None. Is a return missing? A shuffle in place gives None too"
+    if isinstance(given, GeneratorType):
+        return "a generator. Return a list or an array, and do not yield"
+    return f"one value of type {type(given).__name__}. Return a list or an array"
+
+
+def _wanted(rows: int, epoch: int) -> str:
+    return f"--order must give each row number from 0 to {rows - 1} once, but at epoch {epoch}"
+
+
 def check_sequence(sequence: Array, rows: int, epoch: int) -> None:
-    wanted = f"--order must give each row number from 0 to {rows - 1} once, but at epoch {epoch}"
+    wanted = _wanted(rows, epoch)
     if sequence.shape != (rows,) or sequence.dtype.kind not in "iu":
         raise InputError(f"{wanted} it gave {sequence.dtype} values of shape {sequence.shape}")
     seen = np.zeros(rows, bool)

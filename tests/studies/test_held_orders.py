@@ -2,15 +2,18 @@
 
 import csv
 import signal
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse as sp
 
+from croupier import defaults
 from croupier.errors import InputError
 from croupier.orders import balanced
 from tests.studies import plain
+from tests.studies.problems import planned
 from tests.support import make_data, send, train_here
 
 PLAIN = {"scale": "none", "schedule": "constant", "lr": 0.1, "l2": 0.01, "record_order": True}
@@ -122,6 +125,35 @@ def test_an_order_from_a_file_is_dealt_step_by_step(tmp_path):
     assert "mine" not in str(result.job)
 
 
+def test_an_order_file_may_import_its_neighbours_and_print_to_stderr(tmp_path, capsys):
+    (tmp_path / "early_neighbour.py").write_text("STEP = -1\n")
+    (tmp_path / "late_neighbour.py").write_text("print('imported')\n")
+    (tmp_path / "mine.py").write_text(
+        "from early_neighbour import STEP\n"
+        "print('loaded')\n"
+        "def backwards(rows, epoch, generator):\n"
+        "    import late_neighbour\n"
+        "    print('epoch', epoch)\n"
+        "    return range(rows)[::STEP]\n"
+    )
+    train_here(make_data(), order=f"{tmp_path}/mine.py:backwards", epochs=2)
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert "loaded\nimported\nepoch 0\nepoch 1\n" in printed.err
+    assert not {"early_neighbour", "late_neighbour"} & sys.modules.keys()
+
+
+@pytest.mark.parametrize(
+    ("density", "model", "epochs"), [(0.1, "auto", 2), (1.0, "auto", 10), (0.1, "mlp:2", 10)]
+)
+def test_an_own_order_gets_the_epochs_of_any_other(tmp_path, monkeypatch, density, model, epochs):
+    for name, rows in ("_LARGE_ROWS", 100), ("_SPARSE_ROWS_TO_SEE", 200), ("_ROWS_TO_SEE", 1000):
+        monkeypatch.setattr(defaults, name, rows)
+    data = make_data(100, 30, density=density)
+    for name, order in ("global", "global"), ("own", lambda rows, *_: range(rows)):
+        assert planned(tmp_path / name, data, model=model, order=order)[0].epochs == epochs
+
+
 def test_an_orders_generator_follows_the_seed_and_the_epoch(tmp_path):
     def sequences(seed, folder):
         options = {"order": lambda rows, _, generator: generator.permutation(rows), "seed": seed}
@@ -145,7 +177,9 @@ def test_an_orders_generator_follows_the_seed_and_the_epoch(tmp_path):
         (lambda rows, *_: np.arange(rows) - 1, "left out row 59"),
         (lambda rows, *_: np.arange(rows) + 2**32, "left out row 0"),
         (lambda rows, *_: np.arange(rows) * 1.0, "float64"),
-        (lambda rows, _, generator: generator.shuffle(np.arange(rows)), "object"),
+        (lambda rows, _, generator: generator.shuffle(np.arange(rows)), "it gave None"),
+        (lambda rows, *_: (row for row in range(rows)), "it gave a generator"),
+        (lambda rows, *_: set(range(rows)), "it gave one value of type set"),
         (lambda *_: 1 / 0, "ZeroDivisionError"),
         (lambda rows: range(rows), "TypeError"),
     ],
