@@ -1,9 +1,11 @@
 """Draws a study's figures, each as SVG and as PDF. Matplotlib loads with the first of them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (4, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^vPX"
 _PANEL_INCHES, _LEGEND_INCHES, _MOST_POINTS = (3.6, 2.8), 1.3, 120
+_NAME_WIDTH = 22
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -52,8 +55,10 @@ class Drawn:
 
 
 def plain(text: str) -> str:
-    """A user's text, which Matplotlib must not read as a formula."""
-    return one_line(text).replace("$", r"\$")
+    """A user's text, which Matplotlib must not read as a formula, in lines that leave a panel room."""
+    text = one_line(text)
+    parts = re.split(r"(?<=\.py:)", text) if len(text) > _NAME_WIDTH else [text]
+    return "\n".join(line for part in parts for line in wrap(part, _NAME_WIDTH)).replace("$", r"\$")
 
 
 def line_style(number: int) -> dict[str, Any]:
@@ -131,15 +136,19 @@ def plot_arms(
 
 
 def plot_speed_up(axes: Any, findings: Findings) -> None:
+    """Coarse points are left out, since they would pass for perfect scaling."""
     from matplotlib.ticker import FormatStrFormatter, NullFormatter
 
     shards = np.array(findings.shards)
     axes.plot(shards, shards / shards[0], color="#999999", linewidth=0.8, label="linear")
     for number, order in enumerate(findings.orders):
-        found = [each for each in findings.speed_ups if each.order == order]
+        found = [each for each in findings.speed_ups if each.order == order and not each.coarse]
         points = [each.shards for each in found], [each.speed_up for each in found]
         if found:
             axes.plot(*points, label=plain(order), **point_style(number))
+    if any(each.coarse for each in findings.speed_ups):
+        note = "Left out: points where the target\nwas met at the first evaluation"
+        axes.text(0.03, 0.97, note, va="top", fontsize=8, transform=axes.transAxes)
     axes.set_xscale("log", base=2)
     axes.set_yscale("log", base=2)
     axes.set_xticks(shards)
@@ -158,7 +167,7 @@ def plot_rows_moved(axes: Any, findings: Findings, shards: int) -> None:
     axes.set_yticks(range(len(shares)), map(plain, findings.orders))
     axes.invert_yaxis()
     axes.grid(False, axis="y")
-    axes.set(xlim=(0, 105), xlabel="Rows new to their shard, % an epoch", title=f"$M$ = {shards}")
+    axes.set(xlim=(0, 105), xlabel="Rows new to their shard,\n% an epoch", title=f"$M$ = {shards}")
 
 
 def draw_comparison(findings: Findings, folder: Path) -> list[Drawn]:
@@ -180,7 +189,10 @@ def draw_comparison(findings: Findings, folder: Path) -> list[Drawn]:
     if findings.speed_ups:
         with drawing(folder, "speed-up") as (only,):
             plot_speed_up(only, findings)
-        caption = "The speed-up M/α, where M shards need α times the epochs to reach the target."
+        caption = (
+            "The speed-up M/α, where M shards need α times the epochs to reach the objective "
+            f"{findings.speed_ups[0].target:.6g}. Each order is measured against itself."
+        )
         drawn.append(Drawn("speed-up", caption))
     if findings.comparison.rows_moved and (
         several := [each for each in findings.shards if each > 1]

@@ -1,19 +1,23 @@
 """What a grid's runs say: each order's best step size, the winner, and the speed-up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf, sqrt
+from math import exp, inf, sqrt
 
 import numpy as np
 from scipy.special import stdtrit
 
 from croupier.arrays import Array
+from croupier.plan import Plan
 from croupier.studies.grid import Comparison, Run
+from croupier.wording import counted
 
 CONFIDENCE = 0.95
 # Objectives closer than this many units in the last place differ by rounding alone.
 _ROUNDING_ULPS = 32
+# A network's random weights start it somewhat above the objective of zero weights.
+_RANDOM_START = 2
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,16 @@ class Arm:
     runs: list[Run]
     lowest: float | None  # F*, where it is known
     rounding: float  # of the objective
+    ceiling: float = inf  # an objective above this is worse than the untrained model's
 
     @property
     def diverged(self) -> bool:
         return any(run.outcome.divergence for run in self.runs)
+
+    @property
+    def worsened(self) -> bool:
+        """Whether it ran to the end, and left the model worse than it found it."""
+        return not self.diverged and self.final("objective") > self.ceiling + self.rounding
 
     def curve(self, metric: str) -> Array:
         """Seeds × evaluations. Besides the job's own metrics there are `gap` and `megabytes`."""
@@ -87,10 +97,11 @@ class Findings:
         lowest = comparison.optimum.objective if comparison.optimum else None
         precision = float(np.finfo(comparison.plan.signature.dtype).eps)
         rounding = _ROUNDING_ULPS * precision * comparison.plan.untrained_loss
+        ceiling = _ceiling(comparison.plan)
         grouped: dict[tuple[str, int, float], list[Run]] = {}
         for run in comparison.runs:
             grouped.setdefault((run.order, run.shards, run.lr), []).append(run)
-        self.tried = [Arm(*key, runs, lowest, rounding) for key, runs in grouped.items()]
+        self.tried = [Arm(*key, runs, lowest, rounding, ceiling) for key, runs in grouped.items()]
         self.orders = list(dict.fromkeys(arm.order for arm in self.tried))
         self.shards = sorted({arm.shards for arm in self.tried})
         self.seeds = len(self.tried[0].runs)
@@ -101,11 +112,7 @@ class Findings:
             for order in self.orders
         ]
         self.verdicts = [judge(self.at(shards)) for shards in self.shards]
-        self.speed_ups = [
-            each
-            for order in self.orders
-            for each in speed_ups([arm for arm in self.arms if arm.order == order], target)
-        ]
+        self.speed_ups = speed_ups(self.arms, target)
 
     def candidates(self, order: str, shards: int) -> list[Arm]:
         return [arm for arm in self.tried if (arm.order, arm.shards) == (order, shards)]
@@ -130,6 +137,12 @@ class Findings:
         return len(tried) > 1 and not arm.diverged and arm.lr in (min(tried), max(tried))
 
 
+def _ceiling(plan: Plan) -> float:
+    if plan.signature.name.family == "torch":
+        return inf  # its loss may be the user's own, on any scale
+    return plan.untrained_loss * (1 if plan.signature.is_linear else _RANDOM_START)
+
+
 def beats(better: Arm, worse: Arm) -> bool:
     """A two-sided t-test on the seeds' paired differences."""
     if worse.diverged:
@@ -144,17 +157,31 @@ def beats(better: Arm, worse: Arm) -> bool:
     return bool(leads.mean() > margin)
 
 
-def listed(names: Sequence[str]) -> str:
+def joined_with_and(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def judge(arms: list[Arm]) -> Verdict:
-    """An order wins only if it beats every other."""
+    """An order wins only if it beats every other, and the untrained model."""
+    shards = arms[0].shards
+    opening = f"With {counted(shards, 'shard')},"
+    diverged, worsened = any(arm.diverged for arm in arms), [arm for arm in arms if arm.worsened]
+    worse = "ended worse than the untrained model"
+    if all(arm.diverged or arm.worsened for arm in arms):
+        fate = " or ".join(["diverged"] * diverged + [worse] * bool(worsened))
+        return Verdict(shards, None, [], f"{opening} every order {fate}: try a lower --lr.")
+    verdict = _rank(arms, opening)
+    if not worsened:
+        return verdict
+    names = joined_with_and([arm.order for arm in worsened])
+    return replace(
+        verdict, sentence=f"{verdict.sentence} Note that {names} {worse}: try a lower --lr."
+    )
+
+
+def _rank(arms: list[Arm], opening: str) -> Verdict:
     best, *others = sorted(arms, key=lambda arm: arm.score)
     shards, seeds = best.shards, len(best.runs)
-    opening = f"With {shards} shard{'s' * (shards > 1)},"
-    if best.diverged:
-        return Verdict(shards, None, [], f"{opening} every order diverged: try a lower --lr.")
     if not others:
         sentence = f"{opening} only {best.order} was run, so there is no winner."
         return Verdict(shards, None, [best.order], sentence)
@@ -162,8 +189,8 @@ def judge(arms: list[Arm]) -> Verdict:
     if len(leaders) > 1:
         subject = "one seed" if seeds == 1 else f"{seeds} seeds"
         behind = [arm.order for arm in others if arm.order not in leaders]
-        sentence = f"{opening} {subject} cannot tell {best.order} apart from {listed(leaders[1:])}"
-        sentence += f"; it did beat {listed(behind)}." if behind else "."
+        sentence = f"{opening} {subject} cannot tell {best.order} apart from {joined_with_and(leaders[1:])}"
+        sentence += f"; it did beat {joined_with_and(behind)}." if behind else "."
         return Verdict(shards, None, leaders, sentence)
     second = others[0]
     if second.diverged:
@@ -172,10 +199,19 @@ def judge(arms: list[Arm]) -> Verdict:
         lead = second.score - best.score
         how = f"its objective ended {lead:.2g} below that of {second.order}, the next best"
     else:
-        ratio = float(np.exp(second.score - best.score))
-        times = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
-        how = f"its objective ended {times}× closer to the optimum than that of {second.order}, the next best"
+        how = (
+            f"its objective ended {_how_much(exp(second.score - best.score))} closer to the optimum "
+            f"than that of {second.order}, the next best, as a geometric mean over the seeds"
+        )
     return Verdict(shards, best.order, leaders, f"{opening} {best.order} won: {how}.")
+
+
+def _how_much(ratio: float) -> str:
+    """To two significant digits. A ratio near 1 would round to nothing, so it is a percentage."""
+    if ratio < 1.5:
+        return f"{100 * (1 - 1 / ratio):.2g}%"
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:,.{0 if rounded >= 10 else 1}f}×"
 
 
 def epochs_to_reach(arm: Arm, target: float) -> float | None:
@@ -190,12 +226,20 @@ def epochs_to_reach(arm: Arm, target: float) -> float | None:
 
 
 def speed_ups(arms: list[Arm], target: float | None) -> list[SpeedUp]:
-    """Of one order, fewest shards first. The default target is the lowest that all of them reach."""
-    sound = [arm for arm in arms if not arm.diverged]
-    if len(sound) < 2 or sound[0] is not arms[0]:
-        return []
+    """`arms` has the fewest shards first. All share a target: by default, the lowest that all reach."""
+    series = []
+    for order in dict.fromkeys(arm.order for arm in arms):
+        own = [arm for arm in arms if arm.order == order]
+        sound = [arm for arm in own if not (arm.diverged or arm.worsened)]
+        if len(sound) > 1 and sound[0] is own[0]:
+            series.append(sound)
     if target is None:
-        target = max(float(arm.curve("objective").mean(axis=0).min()) for arm in sound)
+        curves = (arm.curve("objective").mean(axis=0) for sound in series for arm in sound)
+        target = max((float(curve.min()) for curve in curves), default=inf)
+    return [each for sound in series for each in _speed_ups_of_one_order(sound, target)]
+
+
+def _speed_ups_of_one_order(sound: list[Arm], target: float) -> list[SpeedUp]:
     base = sound[0]
     if (base_epochs := epochs_to_reach(base, target)) is None:
         return []

@@ -145,14 +145,15 @@ def _draw(
             pair = [arm for arm in orders.arms if arm.order in ("global", rival)]
             plot_arms(each, pair, "epoch", _excess(orders))
             each.set_title(f"({letter}) {name}, $M$ = {_SHARDS}")
-    with drawing(folder, "meng-shuffles", 3, one_legend=False, columns=3) as axes:
+    with drawing(folder, "meng-shuffles", 3, columns=3) as axes:
         metric = _excess(sweep)
         last = {arm.order: arm.curve(metric)[:, -1] for arm in sweep.arms if not arm.diverged}
         for each, (label, family) in zip(axes, families.items(), strict=True):
             places = [place for place, order in family.items() if order in last]
             values = np.array([last[family[place]] for place in places]).reshape(-1, sweep.seeds)
             style, name = point_style(1), next(iter(family.values())).partition(":")[0]
-            each.plot(places, values.mean(axis=1), label=name, **style)
+            each.plot(places, values.mean(axis=1), label="weak shuffle", **style)
+            each.set_title(name)
             each.fill_between(
                 places,
                 values.min(axis=1),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from croupier.data.spreadsheet import cell
+from croupier.result import _FIRST_COLUMNS
 from croupier.studies.figures import draw_comparison
 from croupier.studies.findings import CONFIDENCE, Arm, Findings
 from croupier.studies.page import FIGURES, REPORT, RESULTS, Table, write_page
@@ -14,7 +15,6 @@ from croupier.tensorfile import replacing
 
 # The columns of `ranking` that a terminal has no room for.
 DETAILS = ("‖w − w*‖²", "MB fetched", "Rows moved")
-_FIRST_METRICS = ("epoch", "step", "objective")
 _FIGURE_NAMES = (
     "objective",
     "test-accuracy",
@@ -48,7 +48,7 @@ def write_results(findings: Findings, path: Path) -> None:
     present = {
         name for run in findings.comparison.runs for each in run.outcome.metrics for name in each
     }
-    metrics = [*_FIRST_METRICS, *sorted(present - set(_FIRST_METRICS))]
+    metrics = [*_FIRST_COLUMNS, *sorted(present - set(_FIRST_COLUMNS))]
     with (
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
@@ -85,7 +85,7 @@ def ranking(findings: Findings) -> Table:
     elif findings.test_metric:
         columns.append(("Test RMSE", "test_rmse", ".5g"))
     columns.append(("Seconds", "train_seconds", ".2f"))
-    remark = "The mean over the seeds, best first."
+    remark = "The arithmetic mean over the seeds, best first."
     if findings.comparison.on_cluster:
         columns.append(("MB fetched", "megabytes", ".1f"))
         remark += (
@@ -123,7 +123,10 @@ def speed_up_tables(findings: Findings) -> list[Table]:
         ]
         for each in findings.speed_ups
     ]
-    remark = "It counts steps, and so leaves out the cost of communication."
+    remark = (
+        "Each order is measured against itself, so this tells how it scales and not which is best."
+        " It counts steps, and so leaves out the cost of communication."
+    )
     if findings.shards[0] > 1:
         remark += f" It is measured against {findings.shards[0]} shards, the fewest in the grid."
     if findings.comparison.plan.spec.schedule in ("linear", "cosine"):

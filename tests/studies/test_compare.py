@@ -2,10 +2,12 @@ import csv
 import json
 import re
 import shutil
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn.datasets import dump_svmlight_file
 
 from croupier.cli.commands.compare import _orders
@@ -15,6 +17,7 @@ from croupier.orders import Geometry, make_order
 from croupier.studies import compare as compare_module
 from croupier.studies.bench import open_bench
 from croupier.studies.compare import compare
+from croupier.studies.figures import drawing, plot_rows_moved, plot_speed_up
 from croupier.studies.grid import Grid, share_moved
 from croupier.studies.progress import StudyObserver
 from tests.support import make_data, run_cli, train_here
@@ -106,6 +109,34 @@ def test_a_browser_shows_every_figure(report):
         assert len(widths) == 6 and min(widths) > 300
         assert page.title() == "Data orders on <b>.svm"
         assert complaints == []
+
+
+def test_a_step_size_that_does_harm_is_named(tmp_path, undrawn):
+    data, grid = (make_data(200)[0], np.arange(200) % 2), Grid(["global", "iid"], step_sizes=[30.0])
+    findings = compare(
+        data, out=tmp_path, grid=grid, place=HERE, epochs=2, l2=0, schedule="constant"
+    )
+    assert "every order ended worse than the untrained model" in findings.verdicts[0].sentence
+
+
+def test_a_target_met_at_once_is_not_drawn_as_perfect_scaling(tmp_path, undrawn):
+    grid = Grid(["global"], [1, 4], seeds=1)
+    findings = compare(make_data(200), out=tmp_path, grid=grid, place=HERE, epochs=2, target=9.0)
+    axes = Figure().add_subplot()
+    plot_speed_up(axes, findings)
+    assert [line.get_label() for line in axes.lines] == ["linear"]
+    assert "first evaluation" in axes.texts[0].get_text()
+
+
+def test_a_long_name_leaves_room_for_the_axis_label(tmp_path):
+    name = "curriculum.py:first_in_file_order"
+    findings = SimpleNamespace(
+        orders=[name], comparison=SimpleNamespace(rows_moved={(name, 8): 0.9})
+    )
+    with drawing(tmp_path, "rows-moved", one_legend=False) as (axes,):
+        plot_rows_moved(axes, findings, 8)
+        axes.figure.draw_without_rendering()
+        assert axes.xaxis.label.get_window_extent().x1 < axes.figure.bbox.x1
 
 
 def test_each_run_is_the_job_that_train_runs(tmp_path, undrawn):

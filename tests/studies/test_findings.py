@@ -10,7 +10,7 @@ from croupier.studies.findings import Arm, beats, judge, speed_ups
 from croupier.studies.grid import Run, share_moved
 
 
-def arm(order, curves, shards=4, lowest=None):
+def arm(order, curves, shards=4, lowest=None, ceiling=np.inf):
     """A curve for each seed: its objectives, its last objective alone, or None if it diverged."""
     runs = []
     for seed, curve in enumerate(curves):
@@ -19,7 +19,7 @@ def arm(order, curves, shards=4, lowest=None):
             values = enumerate(np.atleast_1d(curve), 1)
             outcome = Outcome([{"epoch": epoch, "objective": each} for epoch, each in values])
         runs.append(Run(order, shards, 0.1, seed, outcome))
-    return Arm(order, shards, 0.1, runs, lowest, rounding=1e-14)
+    return Arm(order, shards, 0.1, runs, lowest, rounding=1e-14, ceiling=ceiling)
 
 
 def test_pairing_finds_a_lead_far_smaller_than_the_spread():
@@ -63,6 +63,51 @@ def test_verdicts(curves, ending):
 def test_a_known_optimum_makes_the_lead_a_ratio():
     near, far = arm("a", [1.001, 1.002], lowest=1), arm("b", [1.5, 2.0], lowest=1)
     assert "a won: its objective ended 500× closer" in judge([near, far]).sentence
+
+
+@pytest.mark.parametrize(
+    ("ratio", "said"),
+    [(7704, "7,700×"), (12.4, "12×"), (9.97, "10×"), (2.04, "2.0×"), (1.02, "2%")],
+)
+def test_the_ratio_has_two_digits_and_names_its_mean(ratio, said):
+    near, far = arm("a", [1, 4], lowest=0), arm("b", [ratio, 4 * ratio], lowest=0)
+    sentence = judge([near, far]).sentence
+    assert f"ended {said} closer" in sentence and "geometric mean" in sentence
+
+
+@pytest.mark.parametrize(
+    ("curves", "winner", "said"),
+    [
+        (
+            [[17, 17], [30, 30]],
+            None,
+            "every order ended worse than the untrained model: try a lower",
+        ),
+        ([[17, 17], [None, 1]], None, "every order diverged or ended worse than the untrained"),
+        ([[0.3, 0.3], [17, 17]], "a", "Note that b ended worse than the untrained model"),
+    ],
+)
+def test_ending_worse_than_untrained_is_said(curves, winner, said):
+    verdict = judge(
+        [arm(name, each, ceiling=0.69) for name, each in zip("ab", curves, strict=True)]
+    )
+    assert verdict.winner == winner and said in verdict.sentence
+
+
+def test_orders_share_a_target_which_one_that_did_harm_does_not_set():
+    arms = [
+        arm(order, [curve], shards, ceiling=10)
+        for shards, curves in (
+            (1, {"good": [9, 5, 3, 1], "poor": [9, 6, 4, 3], "harmful": [9, 8, 7, 6]}),
+            (4, {"good": [9, 7, 5, 2], "poor": [9, 8, 7, 5], "harmful": [20, 30, 40, 50]}),
+        )
+        for order, curve in curves.items()
+    ]
+    found = speed_ups(arms, None)
+    assert {each.target for each in found} == {5}
+    assert {each.order: each.speed_up for each in found if each.shards == 4} == pytest.approx(
+        {"good": 4 * 2 / 3, "poor": 4 * 2.5 / 4}
+    )
 
 
 def test_the_speed_up_is_m_over_alpha():
