@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from croupier.observer import Observer, Progress
-from croupier.wording import one_line
+from croupier.wording import one_line, printable
 
 # Every job waits a little as it starts.
 _WAIT_WORTH_TELLING_S = 5.0
@@ -56,7 +56,7 @@ class _Lines(StudyObserver):
         self.job = _Job(self)
 
     def note(self, text: str) -> None:
-        print("\n".join(map(one_line, text.splitlines())), file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
     def starting(self, done: int, total: int, label: str) -> None:
         self.job = _Job(self)
@@ -71,7 +71,7 @@ class _Bar(_Lines):
         self._done = 0
 
     def note(self, text: str) -> None:
-        lines = "\n".join(map(one_line, text.splitlines()))
+        lines = printable(text)
         self._bar.console.print(lines, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def starting(self, done: int, total: int, label: str) -> None:
