@@ -1,15 +1,22 @@
 """Puts `Advice` into words, and into JSON."""
 
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from textwrap import fill
 from typing import Any
 
 from croupier.plan import Plan
+from croupier.schedules import parse_schedule
 from croupier.studies.advice import Advice
 
 _WIDTH = 96
 # `balanced` learns its order over the first epochs, and needs steps enough to arrange.
 _EPOCHS_TO_BALANCE, _STEPS_TO_BALANCE = 5, 8
+# It only cancels noise, so the start must have faded first. That goes at least as exp(−λ·Σγ).
+_FADING_TO_BALANCE = 3
+_STEP_SIZES_SAMPLED = 1000
+# The papers' decaying schedules start from far above their lasting step size.
+_DECAYING = ("strongly-convex", "convex")
 
 
 @dataclass(frozen=True)
@@ -28,13 +35,18 @@ def recommend(advice: Advice) -> Recommendation:
             sentences.append(
                 "If a worker's disk cannot hold all the rows, local moves them only once."
             )
-    # The papers' decaying schedules start from far above their lasting step size.
-    lasting = not plan.spec.schedule.startswith(("strongly-convex", "convex"))
+    lasting = not plan.spec.schedule.startswith(_DECAYING)
     if advice.lr_given and lasting and _is_convex_sgd(plan) and plan.course.lr > 2 * safe:
         sentences.append(
             f"The step size {plan.course.lr:.3g} may not settle: --lr {safe:.3g} is safe."
         )
-    sentences.append("To measure the orders on this data, run croupier compare.")
+    if order != "balanced" and _can_balance(plan):
+        sentences.append(
+            "balanced pays only once noise is what holds training back, which this plan may not "
+            "reach. It is worth a run of croupier compare, which measures the orders on this data."
+        )
+    else:
+        sentences.append("To measure the orders on this data, run croupier compare.")
     return Recommendation(order, " ".join(sentences))
 
 
@@ -42,25 +54,45 @@ def _is_convex_sgd(plan: Plan) -> bool:
     return plan.signature.is_linear and plan.spec.optimizer == "sgd"
 
 
+def _can_balance(plan: Plan) -> bool:
+    return (
+        _is_convex_sgd(plan)
+        and plan.epochs >= _EPOCHS_TO_BALANCE
+        and plan.geometry.steps_per_epoch >= _STEPS_TO_BALANCE
+    )
+
+
+def _fading(plan: Plan) -> float:
+    """λ·Σγ over the run's steps. Momentum lengthens each of them."""
+    schedule, course = parse_schedule(plan.spec.schedule), plan.course
+    sampled = range(1, course.steps + 1, max(1, course.steps // _STEP_SIZES_SAMPLED))
+    # The middle of each stride, lest a schedule's steep start count for all of it.
+    middles = (min(step + sampled.step // 2, course.steps) for step in sampled)
+    mean = fmean(schedule(step, course) for step in middles)
+    return course.l2 * mean * course.steps / (1 - plan.spec.momentum)
+
+
 def _best_order(plan: Plan) -> tuple[str, str]:
-    steps = plan.geometry.steps_per_epoch
-    if steps == 1:
+    if plan.geometry.steps_per_epoch == 1:
         return "global", "every step sees all the rows, so any order but iid does the same"
-    if _is_convex_sgd(plan) and plan.epochs >= _EPOCHS_TO_BALANCE and steps >= _STEPS_TO_BALANCE:
+    if _can_balance(plan) and _fading(plan) >= _FADING_TO_BALANCE:
         return "balanced", (
-            "it cancels most of a random order's noise, and so ends nearer the optimum once that "
-            "noise is what holds training back. If only the test score matters, global is about as good"
+            "it cancels most of a random order's noise, and this plan is long enough for that noise "
+            "to be what keeps it from the optimum. If only the test score matters, global is about as good"
         )
     return "global", "a fresh shuffle each epoch is safe however the file is sorted"
 
 
 def _on_the_planned_order(advice: Advice) -> list[str]:
     order, error, labels = advice.plan.spec.order, advice.shuffling_error, advice.clustering.verdict
-    from_file_order = order == "fixed" or (error is not None and not order.startswith("local:"))
+    from_file_order = order == "fixed" or error is not None
     sentences = []
     if error and error.sufficient:
         return [f"{order} shuffles well enough to match a uniform shuffle's rate."]
-    if labels != "mixed":
+    if order.partition(":")[0] == "local":
+        if labels != "mixed" or error:
+            sentences.append(f"{order} shuffles all rows first, so the file's order does no harm.")
+    elif labels != "mixed":
         culprit = order if from_file_order else "fixed and weak shuffles"
         sentences.append(f"The file's labels are {labels}, so avoid {culprit}.")
     elif from_file_order:
@@ -147,7 +179,25 @@ def _smoothness(advice: Advice) -> list[str]:
     else:
         caveat = " (taking μ = λ, which an intercept does not guarantee)" * plan.spec.intercept
         lines.append(f"κ = L/λ = {found.kappa:,.1f}{caveat}.")
-    return [*lines, f"A safe step size for sgd is 1/L_B = {found.safe_step_size:.4g}."]
+    return [
+        *lines,
+        f"A safe step size for sgd is 1/L_B = {found.safe_step_size:.4g}.{_why_above(advice)}",
+    ]
+
+
+def _why_above(advice: Advice) -> str:
+    """Why the plan's step size may exceed the safe one, if it does and the user did not ask."""
+    spec, lr = advice.plan.spec, advice.plan.course.lr
+    if spec.optimizer != "sgd":
+        return (
+            f" It does not apply to {spec.optimizer.partition(':')[0]}, which scales its own steps."
+        )
+    if advice.lr_given or lr < 1.001 * advice.smoothness.safe_step_size:
+        return ""
+    why = "the schedule divides it by a number that grows with each step"
+    if not spec.schedule.startswith(_DECAYING):
+        why = "the schedule takes it down to zero, and a classifier's loss flattens as it learns"
+    return f" That is for a constant one. The default lr of {lr:.3g} is higher because {why}."
 
 
 def _regime(advice: Advice) -> list[str]:

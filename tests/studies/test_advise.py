@@ -148,6 +148,36 @@ def test_recommendations_follow_the_data_and_the_plan():
     assert orders == ["balanced", "global", "global"]
 
 
+@pytest.mark.parametrize(("l2", "order"), [(0, "global"), (0.009, "global"), (0.01, "balanced")])
+def test_balanced_is_recommended_once_the_start_has_faded(l2, order):
+    options = {"epochs": 10, "lr": 1.0, "schedule": "constant"}  # Σγ = 320
+    found = recommend(advise(make_data(2048), l2=l2, **options))
+    assert found.order == order
+    assert ("worth a run of croupier compare" in found.text) == (order == "global")
+
+
+@pytest.mark.parametrize("order", ["local", "local:blocks:10,2"])
+def test_sorted_labels_are_no_worry_under_local(order):
+    X, y = make_data(2000)
+    text = recommend(advise((X[np.argsort(y)], np.sort(y)), order=order)).text
+    assert "avoid" not in text and "shuffles all rows first" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({}, "takes it down to zero"),
+        ({"schedule": "convex:100"}, "divides it"),
+        ({"optimizer": "adamw"}, "does not apply to adamw"),
+        ({"schedule": "constant"}, None),
+        ({"lr": 50.0}, None),
+    ],
+)
+def test_a_default_above_the_safe_step_size_is_explained(options, why):
+    text = " ".join(as_text(advise(make_data(200), **options)).split())
+    assert why in text if why else "default lr" not in text
+
+
 def test_large_data_is_sampled_and_says_so(monkeypatch):
     data = make_data(4000, 9)
     whole = advise(data, l2=0.01).variance
