@@ -14,6 +14,8 @@ _WIDTH = 96
 _EPOCHS_TO_BALANCE, _STEPS_TO_BALANCE = 5, 8
 # It only cancels noise, so the start must have faded first. That goes at least as exp(−λ·Σγ).
 _FADING_TO_BALANCE = 3
+# Gradients cancel only if there are many more of them than they have dimensions.
+_ROWS_PER_WEIGHT_TO_BALANCE = 10
 _STEP_SIZES_SAMPLED = 1000
 # The papers' decaying schedules start from far above their lasting step size.
 _DECAYING = ("strongly-convex", "convex")
@@ -42,8 +44,8 @@ def recommend(advice: Advice) -> Recommendation:
         )
     if order != "balanced" and _can_balance(plan):
         sentences.append(
-            "balanced pays only once noise is what holds training back, which this plan may not "
-            "reach. It is worth a run of croupier compare, which measures the orders on this data."
+            "balanced gains most in a long run with many rows to each weight, so it may not pay "
+            "here. It is worth a run of croupier compare, which measures the orders on this data."
         )
     else:
         sentences.append("To measure the orders on this data, run croupier compare.")
@@ -62,6 +64,13 @@ def _can_balance(plan: Plan) -> bool:
     )
 
 
+def _balance_pays(plan: Plan) -> bool:
+    weights = (plan.signature.description.features + 1) * plan.signature.outputs
+    return (
+        plan.rows >= _ROWS_PER_WEIGHT_TO_BALANCE * weights and _fading(plan) >= _FADING_TO_BALANCE
+    )
+
+
 def _fading(plan: Plan) -> float:
     """λ·Σγ over the run's steps. Momentum lengthens each of them."""
     schedule, course = parse_schedule(plan.spec.schedule), plan.course
@@ -75,7 +84,7 @@ def _fading(plan: Plan) -> float:
 def _best_order(plan: Plan) -> tuple[str, str]:
     if plan.geometry.steps_per_epoch == 1:
         return "global", "every step sees all the rows, so any order but iid does the same"
-    if _can_balance(plan) and _fading(plan) >= _FADING_TO_BALANCE:
+    if _can_balance(plan) and _balance_pays(plan):
         return "balanced", (
             "it cancels most of a random order's noise, and this plan is long enough for that noise "
             "to be what keeps it from the optimum. If only the test score matters, global is about as good"

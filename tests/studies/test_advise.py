@@ -156,6 +156,12 @@ def test_balanced_is_recommended_once_the_start_has_faded(l2, order):
     assert ("worth a run of croupier compare" in found.text) == (order == "global")
 
 
+def test_balanced_is_not_recommended_for_few_rows_to_a_weight():
+    options = {"epochs": 50, "lr": 1.0, "l2": 0.1}
+    orders = [recommend(advise(make_data(600, width), **options)).order for width in (59, 60)]
+    assert orders == ["balanced", "global"]
+
+
 @pytest.mark.parametrize("order", ["local", "local:blocks:10,2"])
 def test_sorted_labels_are_no_worry_under_local(order):
     X, y = make_data(2000)
