@@ -114,7 +114,7 @@ class Client:
                 if gave_up or not (missing or isinstance(error, UnreachableError)):
                     raise error from None
             if self._has_answered and not told:
-                self.observer.note(f"Lost the master at {self.address}. Reconnecting.")
+                self.observer.warn(f"Lost the master at {self.address}. Reconnecting.")
                 told = True
             self.close()
             self.while_waiting()
@@ -232,7 +232,7 @@ class Client:
             for metrics in update.metrics:
                 self.observer.evaluated(dict(metrics.values))
             if job.storage_error and not storage_error:
-                self.observer.note(
+                self.observer.warn(
                     f"The master cannot save this job, and keeps trying: {job.storage_error}"
                 )
             storage_error = job.storage_error

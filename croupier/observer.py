@@ -23,6 +23,10 @@ class Observer:
     def note(self, text: str) -> None:
         """Something that the user should know, as a sentence."""
 
+    def warn(self, text: str) -> None:
+        """As `note`, for trouble that the job outlives."""
+        self.note(text)
+
     def progress(self, progress: Progress) -> None:
         """Several times a second."""
 

@@ -23,7 +23,7 @@ from croupier.plan import Plan
 from croupier.predictor import Predictor
 from croupier.tensorfile import Bundle, read_bundle, replacing, write_bundle
 
-_FIRST_COLUMNS = ("epoch", "step", "objective")
+FIRST_COLUMNS = ("epoch", "step", "objective")
 _COUNTS = ("step", "bytes_moved", "test_unseen_labels", "rows")
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ class Result:
             log.warning("Cannot draw %s: %s", path, error)
 
     def _write_metrics(self, path: Path) -> None:
-        columns = [*_FIRST_COLUMNS, *sorted(self.metrics[-1].keys() - set(_FIRST_COLUMNS))]
+        columns = [*FIRST_COLUMNS, *sorted(self.metrics[-1].keys() - set(FIRST_COLUMNS))]
         with path.open("w", newline="") as file:
             writer = csv.DictWriter(file, columns, lineterminator="\n")
             writer.writeheader()

@@ -36,9 +36,8 @@ class _Job(Observer):
         self._study = study
         self._moved_at, self._told = monotonic(), ""
 
-    def note(self, text: str) -> None:
-        if text.startswith(("Lost the master", "The master cannot")):
-            self._study.note(text)
+    def warn(self, text: str) -> None:
+        self._study.note(text)
 
     def progress(self, progress: Progress) -> None:
         if not progress.waiting:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from croupier.data.spreadsheet import cell
-from croupier.result import _FIRST_COLUMNS
+from croupier.result import FIRST_COLUMNS
 from croupier.studies.figures import draw_comparison
 from croupier.studies.findings import CONFIDENCE, Arm, Findings
 from croupier.studies.page import FIGURES, REPORT, RESULTS, Table, write_page
@@ -48,7 +48,7 @@ def write_results(findings: Findings, path: Path) -> None:
     present = {
         name for run in findings.comparison.runs for each in run.outcome.metrics for name in each
     }
-    metrics = [*_FIRST_COLUMNS, *sorted(present - set(_FIRST_COLUMNS))]
+    metrics = [*FIRST_COLUMNS, *sorted(present - set(FIRST_COLUMNS))]
     with (
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="replace") as file,

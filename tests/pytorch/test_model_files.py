@@ -51,7 +51,9 @@ def test_each_step_shard_and_seed_draws_its_own_numbers(train, capsys):
     draws = []
     for seed in (0, 1, 0):
         train(source, seed=seed)
-        draws.append(capsys.readouterr().out.split())
+        printed = capsys.readouterr()
+        assert printed.out == ""  # which belongs to --json
+        draws.append(printed.err.split())
     assert draws[0] == draws[2]
     assert len({*draws[0], *draws[1]}) == 2 * (6 * 2 * 3)  # steps × shards × generators
 

@@ -21,6 +21,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from croupier.errors import CroupierError, JobFailedError
 from croupier.models.base import ModelUnavailableError
 from croupier.randomness import Stream
+from croupier.userfiles import printing_to_stderr
 
 _OWN_CODE = str(Path(__file__).parents[2]) + os.sep
 
@@ -95,7 +96,7 @@ class Runtime:
     def turn(self, source: Stream, doing: str) -> Iterator[None]:
         """An exception in it becomes a JobFailedError that holds the user's traceback."""
         global _in_force
-        with _lock:
+        with _lock, printing_to_stderr():
             if _in_force != (us := (self, threading.get_ident())):
                 self._settings.apply()
                 _in_force = us
