@@ -16,6 +16,7 @@ metadata:
 spec:
   serviceName: ps
   replicas: 1 # a second would be another master, with jobs of its own
+  podManagementPolicy: Parallel # or a pod that never became ready would block its own repair
   selector:
     matchLabels:
       app.kubernetes.io/component: ps
@@ -46,6 +47,7 @@ spec:
             - --tls-cert=/secrets/tls/tls.crt
             - --tls-key=/secrets/tls/tls.key
             - --credentials-dir=/tmp/credentials # keeps the token off the volume and its backups
+            - --max-dataset-gib=16 # under the volume's size, to leave room for checkpoints
             - --no-shared-memory # pods share none
             - --log-format=json
           ports:

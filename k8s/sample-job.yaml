@@ -1,8 +1,10 @@
-# Submits training and prints the result. For a job of your own, mount the data and change `args`.
+# Submits training and prints the result. For a job of your own, copy this, mount the data, and
+# change `name`, `image` and `args`, with its --name.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: sample
+  namespace: croupier
 spec:
   ttlSecondsAfterFinished: 3600
   podFailurePolicy:

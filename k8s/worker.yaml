@@ -34,7 +34,7 @@ spec:
             - name: CROUPIER_WORKER_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           resources:
-            requests: {cpu: 500m, memory: 512Mi} # it can use one core
+            requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 8Gi} # one core at most; the cache
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

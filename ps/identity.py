@@ -1,11 +1,14 @@
 """The master's token and certificate, and the credentials folder that it makes of them."""
 
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from croupier.errors import InputError
 from croupier.rpc.credentials import TOKEN, Credentials, new_token, read_token, write_credentials
 from ps.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,11 @@ def establish_identity(settings: Settings) -> Identity:
     folder = settings.credentials_dir or settings.state_dir / "credentials"
     _keep_keys_out(folder, settings)
     token_file = settings.token_file or folder / TOKEN
-    token = read_token(token_file) if settings.token_file or token_file.exists() else new_token()
+    if settings.token_file or token_file.exists():
+        token = read_token(token_file)
+    else:
+        token = new_token()
+        log.info("Made a token. Workers and clients need a copy of %s", folder)
     if not settings.tls:
         write_credentials(folder, Credentials(token))
         return Identity(token)

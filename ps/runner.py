@@ -25,6 +25,7 @@ from ps.shelf import Shelf
 
 Status = master_pb2.Job
 _RETRY_WRITE_S, _RETRY_LOAD_S = 1.0, 0.5
+_LOADING = "The master is loading the job."
 
 
 class Runner:
@@ -36,7 +37,7 @@ class Runner:
         self.finished = asyncio.Event()
         self._driver = driver
         self._records = records
-        self._hold_up = "Waiting for one of the running jobs to finish."
+        self._hold_up = _LOADING
         self._storage_error = ""
         self._saved_step = 0
         self._interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -71,7 +72,7 @@ class Runner:
 
     async def run(self, turns: asyncio.Semaphore, shelf: Shelf, shared_memory: bool) -> None:
         succeeded, failure = False, None
-        turn = asyncio.ensure_future(turns.acquire())
+        turn = asyncio.ensure_future(self._take_turn(turns))
         try:
             await self._unless_interrupted(turn)
             self.job = await self._load_when_able(shelf, shared_memory)
@@ -92,6 +93,11 @@ class Runner:
             self._hold_up = "Waiting for disk space, to store the result."
             await asyncio.sleep(_RETRY_WRITE_S)
 
+    async def _take_turn(self, turns: asyncio.Semaphore) -> None:
+        if turns.locked():
+            self._hold_up = "Waiting for one of the running jobs to finish."
+        await turns.acquire()
+
     async def _unless_interrupted(
         self, future: asyncio.Future[Any], timeout_s: float | None = None
     ) -> None:
@@ -101,7 +107,7 @@ class Runner:
 
     async def _load_when_able(self, shelf: Shelf, shared_memory: bool) -> Job | None:
         """None if interrupted. A lost upload can be sent again, so it must not cost the checkpoints."""
-        self._hold_up = "The master is loading the job."
+        self._hold_up = _LOADING
         while not self._interrupt.done():
             try:
                 return await asyncio.to_thread(self._load, shelf, shared_memory)

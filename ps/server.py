@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import logging
+import os
 import signal
 from contextlib import AsyncExitStack
 from typing import Any
@@ -34,7 +35,8 @@ async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.umask(0o077)  # the state folder may be there already, and open to all
+    settings.state_dir.mkdir(parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
         try:
             lock = stack.enter_context((settings.state_dir / "lock").open("a"))

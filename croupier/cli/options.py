@@ -41,7 +41,7 @@ data_options = _together(
     _columns("--ignore", "Columns to leave out, with commas between."),
     _columns("--categorical", "Columns to read as categories."),
     _columns("--numeric", "Columns to read as numbers."),
-    click.option("--hash-bits", type=int, help="Hash large vocabularies into 2^BITS features."),
+    click.option("--hash-bits", type=int, help="Hash all categories into 2^BITS features."),
     click.option(
         "--scale", metavar="auto|none", help="Whether to scale the columns.  [default: auto]"
     ),

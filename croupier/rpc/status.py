@@ -34,6 +34,7 @@ _TLS_FAULTS = {
     "Hostname Verification": _WRONG_NAME,
     "not in peer certificate": _WRONG_NAME,
     "create security handshaker": "the certificate in ca.pem is damaged. " + _COPY_AGAIN,
+    "ALPN": "{address} speaks TLS but not gRPC. Is it the address of the master's web page?",
     "WRONG_VERSION_NUMBER": (
         "{address} does not speak TLS, but the credentials expect it. Check the address, and "
         "whether the master runs with --no-tls"

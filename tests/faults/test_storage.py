@@ -109,3 +109,13 @@ def test_a_full_disk(rig, tmp_path):
     (disk / "filler").unlink()
     rig.assert_undisturbed([earlier, name])
     assert len(list((disk / "jobs").iterdir())) == 2
+
+
+def test_what_the_master_stores_is_private_in_a_folder_that_is_not(rig):
+    rig.state_dir.mkdir(mode=0o755)
+    rig.start_master()
+    job = rig.client.submit(make_data())
+    assert "running jobs" not in job.reason  # there are none to wait for
+    stored = list(rig.state_dir.rglob("*"))
+    assert rig.state_dir / "datasets" / job.dataset / "labels" in stored
+    assert [path for path in stored if path.stat().st_mode & 0o077] == []

@@ -12,6 +12,8 @@ from urllib.parse import urlencode
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from croupier import Client
+from croupier.errors import AccessError
 from ps.web.access import SIGNED_IN_FOR_S, Access
 from tests.support import wait_until
 from tests.web.conftest import ENDLESS
@@ -80,6 +82,12 @@ def test_a_wrong_sign_in_is_refused(running_site, body):
 )
 def test_wrong_requests(running_site, method, path, status):
     assert running_site.request(path, running_site.bearer, method).status == status
+
+
+def test_a_client_that_dials_the_page_is_told_so(running_site):
+    client = Client(running_site.http, running_site.credentials)
+    with client, pytest.raises(AccessError, match="web page"):
+        client.connect()
 
 
 def test_only_new_evaluations_are_sent(running_site):
