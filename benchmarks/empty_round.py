@@ -40,6 +40,9 @@ async def master(address, rounds, down_bytes):
     server.add_insecure_port(address)
     await server.start()
     workers = [subprocess.Popen([sys.executable, *sys.argv, "worker"]) for _ in range(WORKERS)]
+    if len(cores := os.sched_getaffinity(0)) == WORKERS:
+        for core, process in zip(cores, workers, strict=True):
+            os.sched_setaffinity(process.pid, {core})
     while len(streams) < WORKERS:
         await asyncio.sleep(0.01)
     began = time.perf_counter()

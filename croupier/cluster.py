@@ -5,13 +5,13 @@ listens on a Unix socket in a private folder, with a fresh token. Nothing heavy 
 so that the children can start while the caller is still loading.
 """
 
+import os
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from os import environ
 from pathlib import Path
 from urllib.parse import quote
 
@@ -62,6 +62,16 @@ class LocalCluster:
         for command in self._commands:
             self._processes.append(_spawn(command))
 
+    def bind_to_cores(self, threads: int) -> None:
+        """Gives each worker a core, or Linux often wakes two on one while another core is idle.
+
+        Only if there are as many workers as cores, since two runs could else choose the same few.
+        """
+        if sys.platform == "linux" and len(cores := os.sched_getaffinity(0)) == self.workers:
+            for core, worker in zip(sorted(cores), self._processes[1:], strict=True):
+                with suppress(OSError):
+                    _bind(worker.pid, {core} if threads == 1 else cores)
+
     def revive(self) -> None:
         """Starts again whatever was killed."""
         for place, process in enumerate(self._processes):
@@ -91,7 +101,7 @@ def _spawn(command: list[str]) -> subprocess.Popen[bytes]:
     kept = ("CROUPIER_CACHE_DIR", "CROUPIER_CACHE_MIB")
     variables = {
         name: each
-        for name, each in environ.items()
+        for name, each in os.environ.items()
         if name in kept or not name.startswith("CROUPIER_")
     }
     # -P keeps a ps.py or worker.py in the working directory off the path. In a session of its own,
@@ -103,6 +113,15 @@ def _spawn(command: list[str]) -> subprocess.Popen[bytes]:
         env=variables,
         start_new_session=True,
     )
+
+
+def _bind(pid: int, cores: set[int]) -> None:
+    """With all its threads and children."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):  # it has just ended
+            os.sched_setaffinity(int(thread.name), cores)
+            for child in (thread / "children").read_text().split():
+                _bind(int(child), cores)
 
 
 def _release(process: subprocess.Popen[bytes]) -> None:

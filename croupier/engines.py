@@ -142,6 +142,7 @@ class OnLocalCluster(OnCluster):
         while len(list(client.workers())) < self._cluster.workers:
             self._cluster.revive()
             time.sleep(0.01)
+        self._cluster.bind_to_cores(submission.spec.threads)
         name = self.submit(submission, name, observer).name
         for update in client.follow(name):
             # Nobody will come to mend a local cluster, so what it would wait for is an error.

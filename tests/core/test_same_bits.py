@@ -1,10 +1,17 @@
 """Promise 3, without faults: who computes, and how tensors and rows travel, changes nothing."""
 
+import os
+import sys
+
 import numpy as np
+import psutil
 import pytest
 
 import croupier
+from croupier.engines import Place, open_engine
+from croupier.observer import Observer
 from croupier.step.tree import ROOT, TreeSum, tree_of
+from croupier.submission import parse_options, read_submission
 from tests.support import make_data, train_here
 
 SPARSE, DENSE = make_data(83, 300, 3, 0.03), make_data(83, 300, 3)
@@ -132,3 +139,27 @@ def test_threads_reach_only_the_gradient(running_cluster):
     data, options = make_data(128, 3000, 10), {"clip": 0.01, "threads": 2, "epochs": 2}
     result = running_cluster.client.train(data, **options)
     assert result.weights_sha256 == train_here(data, **options).weights_sha256
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux binds processes to cores")
+def test_local_workers_get_a_core_each_only_if_they_fill_the_machine(tmp_path):
+    allowed = os.sched_getaffinity(0)
+    if len(cores := set(sorted(allowed)[:2])) < 2:
+        pytest.skip("it needs two cores")
+
+    def cores_of_workers(workers, **options):
+        job = read_submission(parse_options(options), make_data(), None, tmp_path, print)
+        with open_engine(Place(workers)) as engine:
+            engine.run(job, None, Observer())
+            family = psutil.Process().children(recursive=True)
+            ours = [each for each in family if engine.client.address in each.cmdline()]
+            threads = [t.id for each in ours if "worker" in each.cmdline() for t in each.threads()]
+            return {frozenset(os.sched_getaffinity(thread)) for thread in threads}
+
+    os.sched_setaffinity(0, cores)
+    try:
+        assert cores_of_workers(2, epochs=1) == {frozenset([core]) for core in cores}
+        assert cores_of_workers(2, epochs=1, threads=2) == {frozenset(cores)}
+        assert cores_of_workers(1, epochs=1) == {frozenset(cores)}
+    finally:
+        os.sched_setaffinity(0, allowed)
