@@ -13,7 +13,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks import click_rows, peers
-from benchmarks.harness import RCV1
+from benchmarks.harness import CIFAR, RCV1
 from croupier.engines import OnCluster
 from croupier.observer import Observer
 from croupier.rpc.channels import open_channel
@@ -34,10 +34,18 @@ def _status_bytes(pid, field):
         return next((int(line.split()[1]) * 1024 for line in status if line.startswith(field)), 0)
 
 
+def _master_cpu_a_step_s(cluster, name):
+    master = psutil.Process(cluster.master.pid)
+    updates = (update.job for update in cluster.client.watch(name))
+    marks = [(each.step, _cpu_s(master)) for each in updates if 0 < each.step < each.steps]
+    (first, before), (last, after) = marks[1], marks[-1]
+    return (after - before) / (last - first)
+
+
 def many_workers(bench):
     rows = bench.job(RCV1).train.rows
     with Cluster(bench.folder()) as cluster:
-        master = psutil.Process(cluster.start_master("--no-tls").pid)
+        cluster.start_master("--no-tls")
         for count in (2, 8, 32, 64):
             while len(cluster.workers) < count:
                 cluster.start_worker()
@@ -50,10 +58,7 @@ def many_workers(bench):
             name = cluster.client.create_job(job).name
             while len(cluster.holders(name)) < count:
                 time.sleep(0.05)
-            updates = (update.job for update in cluster.client.watch(name))
-            marks = [(each.step, _cpu_s(master)) for each in updates if 0 < each.step < _STEPS]
-            (first, before), (last, after) = marks[1], marks[-1]
-            step_us = (after - before) / (last - first) * 1e6
+            step_us = _master_cpu_a_step_s(cluster, name) * 1e6
             same = cluster.client.job(name).weights_sha256 == bench.run(job, 0).weights_sha256
             print(
                 f"{count} workers and shards: master CPU {step_us:,.0f} µs a step, "
@@ -65,6 +70,32 @@ def many_workers(bench):
         before = sum(map(_cpu_s, idle))
         time.sleep(10)
         print(f"An idle worker: {(sum(map(_cpu_s, idle)) - before) / len(idle) / 10:.3%} of a core")
+
+
+def feeding(bench):
+    """How many workers a master can feed before they wait for as long as they compute."""
+    print("| Network | b | Each way | Arithmetic | TLS | Master's CPU | 10 Gbit/s | 100 Gbit/s |")
+    for model, size, epochs in [
+        ("mlp:64,32,16", 20, 6),
+        ("mlp:64,32,16", 512, 60),
+        ("mlp:1024,1024", 512, 8),
+        ("mlp:1024,1024", 4096, 20),
+    ]:
+        job = bench.job(CIFAR, model=model, shards=2, batch_size=size, epochs=epochs)
+        alone = bench.run(job, 0)
+        row_s = alone.job["train_seconds"] / (alone.job["rows"] * epochs)
+        model_bytes = sum(tensor.nbytes for tensor in alone.model.tensors.values())
+        for tls in False, True:
+            with Cluster(bench.folder()) as cluster:
+                cluster.start(2, ["--no-shared-memory", *([] if tls else ["--no-tls"])])
+                cpu_s = _master_cpu_a_step_s(cluster, cluster.client.create_job(job).name) / 2
+            # The pushes of a step come after its pulls, so a full-duplex link is no help.
+            fed = [size * row_s / max(cpu_s, 2 * 8 * model_bytes / rate) for rate in (1e10, 1e11)]
+            print(
+                f"| `{model}` | {size} | {model_bytes / MB:.1f} MB | {size * row_s * 1e3:.1f} ms | "
+                f"{'yes' if tls else 'no'} | {cpu_s * 1e3:.1f} ms | {fed[0]:.1f} | {fed[1]:.1f} |",
+                flush=True,
+            )
 
 
 def large_model(bench):
@@ -142,7 +173,8 @@ def long_order(bench):
         "peak = lambda: int(re.search(r'VmHWM:.*?([0-9]+)', open('/proc/self/status').read())[1]) * 1024\n"
         "order = make_order('global', Geometry(int(sys.argv[1]), 8, 8), 0)\n"
         "before, began = peak(), time.time()\n"
-        "order.rows(0, 0, 0), order.rows(1, 0, 0)\n"
+        "order.rows(0, 0, 0)\n"
+        "order.rows(1, 0, 0)\n"
         "print((time.time() - began) / 2, peak() - before)"
     )
     for rows in (20_000_000, 200_000_000):
@@ -154,4 +186,4 @@ def long_order(bench):
         )
 
 
-ALL = [many_workers, large_model, many_rows, long_order]
+ALL = [many_workers, feeding, large_model, many_rows, long_order]
