@@ -165,3 +165,16 @@ def test_a_repeated_header_is_reported_and_keeps_the_line_numbers(reader):
 
 def test_a_row_like_a_header_of_numbers_is_data(reader):
     assert len(reader.train(reader.file("a.csv", "0,1,2\n5,6,3\n0,1,2\n"), label=-1)) == 2
+
+
+@pytest.mark.parametrize("totals", ["Total,,1249,\n", " Grand total: ,3.75,1249,\n\n", "SUM,,9,\n"])
+def test_a_row_of_totals_is_not_trained_on(reader, totals):
+    with pytest.raises(InputError, match="line 6: the last row looks like a row of totals"):
+        reader.train(reader.file("a.csv", CLEAN + totals))
+
+
+@pytest.mark.parametrize(
+    "rows", ["total,1,0\npart,2,1\ntotal,3,0\n", "none,1,0\ntotal,2,1\npart,3,0\n"]
+)
+def test_total_may_be_a_category(reader, rows):
+    assert len(reader.train(reader.file("a.csv", "loss,x,label\n" + rows))) == 3

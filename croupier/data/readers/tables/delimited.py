@@ -21,6 +21,8 @@ from croupier.wording import counted, quoted
 
 # Each column of a batch costs some calls, so wide tables need large batches.
 BATCH_BYTES = 8 << 20
+_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*$"
+_FIGURE_OR_BLANK = re.compile(r"[-+\d.,eE\s]*")
 
 
 class DelimitedFile:
@@ -52,7 +54,8 @@ class DelimitedFile:
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         # `""` is how a lone column's missing cell is written.
         blank = [""] * self._layout.width if self._layout.width > 1 else None
-        blank_rows = headers = 0
+        blank_rows = headers = totals = data_rows = 0
+        last_total = None
         for line, block in self._blocks():
             # Files that were joined end to end keep their BOMs.
             text = block.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
@@ -62,8 +65,19 @@ class DelimitedFile:
             blank_rows += len(table) - len(filled)
             headers += len(filled) - len(rows)
             if len(rows):
+                data_rows += len(rows)
+                named_total = pc.match_substring_regex(rows.column(0), _TOTAL)
+                totals += pc.sum(named_total).as_py()
+                is_total = named_total[-1].as_py() and _ends_in_figures(rows)
+                last_total = partial(self._where, text, line, len(rows) - 1) if is_total else None
                 columns = [rows.column(position).combine_chunks() for position in positions]
                 yield Batch(columns, partial(self._where, text, line), self._layout.decimal_mark)
+        # On several rows the word is a category, and a total needs two rows to add up.
+        if last_total and totals == 1 and data_rows > 2:
+            raise InputError(
+                f"{last_total()}: the last row looks like a row of totals. Delete it or, if it is "
+                "data, move it up"
+            )
         self.notes[self._own_notes :] = [
             f"{self._path}: skipped {counted(count, 'row')} {kind}."
             for count, kind in ((blank_rows, "with no values"), (headers, "repeating the header"))
@@ -143,6 +157,12 @@ class DelimitedFile:
         records = self._records(text, first_line)
         lines = (each.line for each in records if len(each.cells) == width and each.cells != header)
         return f"{self._path}, line {next(islice(lines, row, None), first_line)}"
+
+
+def _ends_in_figures(table: Any) -> bool:
+    """Whether the last row, past its first cell, holds numbers and nothing else."""
+    cells = [column[-1].as_py() for column in table.columns[1:]]
+    return any(map(str.strip, cells)) and all(map(_FIGURE_OR_BLANK.fullmatch, cells))
 
 
 def _without(table: Any, cells: Sequence[str] | None) -> Any:
