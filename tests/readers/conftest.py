@@ -1,8 +1,6 @@
 """A reader that writes its files and data sets under the test's folder, and keeps its notices."""
 
-import os
 from itertools import count
-from pathlib import Path
 
 import pytest
 
@@ -47,10 +45,3 @@ def dense(data):
 @pytest.fixture
 def reader(tmp_path):
     return Reader(tmp_path)
-
-
-@pytest.fixture
-def real_data():
-    if not (folder := os.environ.get("CROUPIER_TEST_DATA")):
-        pytest.skip("CROUPIER_TEST_DATA is not set")
-    return Path(folder)
