@@ -66,7 +66,8 @@ data_options = _option_group(
 model_options = _option_group(
     option(
         "--model",
-        help="auto, logistic, softmax, linear, poisson, mlp:64,32,16 or FILE.py:NAME.  [default: auto]",
+        help="auto, logistic, softmax, linear, poisson, fm:16, mlp:64,32,16 or FILE.py:NAME.  "
+        "[default: auto]",
     ),
     option("--task", metavar="TASK", help="auto, classification or regression.  [default: auto]"),
     option("--intercept/--no-intercept", default=None, help="[default: intercept]"),
@@ -74,6 +75,7 @@ model_options = _option_group(
     option("--set", multiple=True, metavar="NAME=VALUE", help="An argument for your functions."),
     option("--l2", type=float, help="λ.  [default: 1/rows]"),
     option("--weight-decay", type=float, help="The same, by PyTorch's name."),
+    option("--l1", type=float, help="Makes weights of sparse rows exactly 0.  [default: 0]"),
     option("--batch-size", type=int, help="b: rows per shard per step.  [default: from the data]"),
     option("--epochs", type=int, help="[default: from the data]"),
     option("--optimizer", help="auto, sgd, adagrad, lazy-adagrad or adamw.  [default: auto]"),
@@ -172,6 +174,18 @@ place_options = _option_group(
         "--spread",
         metavar="auto|always",
         help="With auto, a job is leased to one worker while that is faster.  [default: auto]",
+    ),
+    option(
+        "--audit",
+        type=float,
+        metavar="SHARE",
+        help="Of the tasks, for a second worker to repeat.  [default: 0.01]",
+    ),
+    option(
+        "--one-arithmetic",
+        is_flag=True,
+        default=None,
+        help="Keep a network on workers that compute as its first did.",
     ),
     option("--no-shared-memory", is_flag=True, help="Send a local cluster's tensors over gRPC."),
     option("--device", default="cpu", help="For a local run of a PyTorch model: cpu or cuda."),

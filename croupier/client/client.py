@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,8 @@ class Client(AbstractContextManager["Client"]):
             validation_dataset=submission.validation.id if submission.validation else "",
             spec=spec_message(submission.spec),
             name=name,
-            spread=submission.spread,
+            data_name=submission.data_name,
+            **asdict(submission.scheduling),
         )
 
         def create() -> api.Job:

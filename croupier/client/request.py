@@ -17,7 +17,8 @@ from croupier.data.splits import Split
 from croupier.errors import InputError
 from croupier.job.keywords import as_keywords, keywords_text, refuse_paths
 from croupier.job.plan import Plan
-from croupier.job.spec import JobSpec, PartialSpec, check_spread, parse_local_steps
+from croupier.job.scheduling import Scheduling
+from croupier.job.spec import JobSpec, PartialSpec, parse_local_steps
 from croupier.models.base import ModelSetup
 from croupier.models.names import LINEAR, parse_model
 from croupier.models.references import (
@@ -33,7 +34,9 @@ from croupier.training.folder import STATE
 
 _SPEC_OPTIONS = {each.name for each in fields(JobSpec)} - {"sequences", "reference", "cutoffs"}
 _READ_OPTIONS = {each.name for each in fields(ReadOptions) if not each.kw_only}
-JOB_OPTIONS = {"spread", "betas", "weight_decay", *FUNCTIONS, *_SPEC_OPTIONS, *_READ_OPTIONS}
+_SCHEDULING_OPTIONS = {each.name for each in fields(Scheduling)}
+_PLAIN_OPTIONS = _SPEC_OPTIONS | _READ_OPTIONS | _SCHEDULING_OPTIONS
+JOB_OPTIONS = {"betas", "weight_decay", *FUNCTIONS, *_PLAIN_OPTIONS}
 # Only `croupier.train` has these, and it takes them out first.
 _PLACE_OPTIONS = {"workers", "address", "credentials", "shared_memory", "device", "wait_s"}
 _PLACE_OPTIONS |= {"out", "overwrite", "resume", "progress"}
@@ -51,7 +54,7 @@ class Request:
     init: Path | Bundle | None = None  # an earlier job's state, or its file
     earlier: Plan | None = None  # from `init`
     order_file: Path | None = None  # of `order_function`
-    spread: str = "auto"
+    scheduling: Scheduling = field(default_factory=Scheduling)
     own_data: dict[Split, str] = field(default_factory=dict)  # the names of the user's data sets
 
     def for_data(self, data: Source, test: Source | None) -> "Request":
@@ -79,15 +82,13 @@ class Request:
 def parse_options(options: dict[str, Any]) -> Request:
     """Takes the options of `croupier train` that go with the job. None stands for the default."""
     given = {key: x.item() if isinstance(x, np.generic) else x for key, x in options.items()}
-    spread = given.pop("spread", None) or "auto"
-    check_spread(spread)
     given = {
         name: each for name, each in given.items() if each is not None or name not in FUNCTIONS
     }
     functions = {name: given.pop(name) for name in FUNCTIONS if name in given}
     given["model"], setup = name_model(given.get("model"), functions)
     _expand_shorthands(given)
-    for name in given.keys() - _SPEC_OPTIONS - _READ_OPTIONS:
+    for name in given.keys() - _PLAIN_OPTIONS:
         if name in _PLACE_OPTIONS:
             raise InputError(f"the option {name!r} is for croupier.train, and not for this call")
         close = difflib.get_close_matches(name, JOB_OPTIONS | _PLACE_OPTIONS, 1)
@@ -97,6 +98,7 @@ def parse_options(options: dict[str, Any]) -> Request:
     _check_types(given)
     if isinstance(steps := given.get("local_steps"), str):
         given["local_steps"] = parse_local_steps(steps)
+    scheduling = Scheduling(**{x: given.pop(x) for x in _SCHEDULING_OPTIONS & given.keys()})
     reading = {name: given.pop(name) for name in _READ_OPTIONS & given.keys()}
     for name in reading.keys() & _COLUMN_LISTS:
         columns = reading[name]
@@ -123,7 +125,7 @@ def parse_options(options: dict[str, Any]) -> Request:
     read = ReadOptions(**reading, seed=spec.seed, scale=spec.scale, family=family)
     read.holdout_rule()
     spec.check_validation(read.validation is not None)
-    return Request(spec, read, setup, order_function, init, earlier, order_file, spread)
+    return Request(spec, read, setup, order_function, init, earlier, order_file, scheduling)
 
 
 def _find_state(init: Result | str | os.PathLike[str] | None) -> Path | Bundle | None:
@@ -151,6 +153,7 @@ def _expand_shorthands(given: dict[str, Any]) -> None:
 
 def _check_types(given: dict[str, Any]) -> None:
     wanted: dict[str, Any] = get_type_hints(JobSpec) | get_type_hints(ReadOptions)
+    wanted |= get_type_hints(Scheduling)
     wanted |= dict.fromkeys(_COLUMN_LISTS, str | int | Collection)
     wanted |= {"order": str | Callable, "init": str | os.PathLike | Result, "validation": object}
     for name, value in given.items():

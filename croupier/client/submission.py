@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from threadpoolctl import threadpool_limits
 
+from croupier import limits
 from croupier.base.arrays import Array
 from croupier.base.tensorfile import Bundle, write_bundle
 from croupier.client.request import Request
@@ -20,6 +21,7 @@ from croupier.errors import InputError
 from croupier.job.defaults.labels import check_variety
 from croupier.job.defaults.overlap import was_trained_on
 from croupier.job.keywords import read_keywords
+from croupier.job.scheduling import Scheduling
 from croupier.job.spec import JobSpec
 from croupier.models.base import ModelSetup
 from croupier.models.catalog import describe_own_data
@@ -35,10 +37,16 @@ class Submission:
     test: Dataset | None
     attachments: dict[str, Path] = field(default_factory=dict)
     setup: ModelSetup = field(default_factory=ModelSetup)  # the user's code, which stays here
-    spread: str = "auto"
+    scheduling: Scheduling = field(default_factory=Scheduling)
     validation: Dataset | None = None
     # For `croupier extend`: the data's files and shares as they were given. It stays here too.
     sources: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def data_name(self) -> str:
+        """For people to know it by. Its folder stays here."""
+        name = Path(self.sources.get("data", "")).name[: limits.NAME_CHARACTERS]
+        return "".join(filter(str.isprintable, name))
 
     @property
     def data(self) -> TrainingData:
@@ -138,7 +146,7 @@ def submission_on(request: Request, data: TrainingData, folder: Path) -> Submiss
         identifier, attachments[identifier] = write_attachment(folder, "sequences", sequences)
         spec = replace(spec, order="uploaded", sequences=identifier, epochs=epochs)
     return Submission(
-        spec, train, data.test, attachments, request.setup, request.spread, data.validation
+        spec, train, data.test, attachments, request.setup, request.scheduling, data.validation
     )
 
 

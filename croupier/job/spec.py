@@ -26,6 +26,7 @@ _KEPT = (
     "threads",
     "eval_rows",
     "class_weight",
+    "l1",
     "local_steps",
     "compress",
 )
@@ -65,6 +66,7 @@ class JobSpec:
     keep_best: bool = False
     select_by: str = "loss"
     cutoffs: str = ""
+    l1: float = 0.0
     # Attachments, by id: an earlier job's state to go on from, the sequences of the order
     # "uploaded", and weights whose distance from the iterate is to be recorded.
     init: str = ""
@@ -81,6 +83,7 @@ class JobSpec:
         _whole("--warmup", self.warmup, 0, 2**53)
         _whole("--threads", self.threads, 1, 1024)
         _real("--l2", self.l2, "0 or more", self.l2 is None or self.l2 >= 0)
+        _real("--l1", self.l1, "0 or more", self.l1 >= 0)
         _real("--lr", self.lr, "above 0", self.lr is None or self.lr > 0)
         _real("--clip", self.clip, "0 or more", self.clip is None or self.clip >= 0)
         _real("--momentum", self.momentum, "from 0 to below 1", 0 <= self.momentum < 1)
@@ -151,11 +154,6 @@ def parse_local_steps(text: str) -> int | str:
     with suppress(ValueError):
         return int(text)
     return text.strip()
-
-
-def check_spread(spread: str) -> None:
-    """`--spread` is no part of a spec, since it never changes the model."""
-    _one_of("--spread", spread, ("auto", "always"))
 
 
 def _whole(option: str, value: int | str | None, least: int, most: int) -> None:

@@ -67,6 +67,7 @@ def train(
     lr: float | None = None,
     l2: float | None = None,
     weight_decay: float | None = None,
+    l1: float | None = None,
     momentum: float | None = None,
     betas: tuple[float, float] | str | None = None,
     clip: float | None = None,
@@ -87,6 +88,8 @@ def train(
     compress: Literal["none", "bf16", "int8"] | None = None,
     # Where to run, and what to keep
     spread: Literal["auto", "always"] | None = None,
+    audit: float | None = None,
+    one_arithmetic: bool | None = None,
     record_order: bool | None = None,
     workers: int | None = None,
     address: str | None = None,
@@ -162,7 +165,8 @@ def train(
             progress.note(describe_unseen(int(unseen)))
         if result.job["mixed_environments"]:
             progress.note(
-                "The job ran on a mix of CPUs or libraries, so another run may differ in the last bits."
+                "The job ran on machines whose arithmetic differs, so another run may differ in the "
+                "last bits. --one-arithmetic keeps a job on one kind."
             )
         if out:
             try:

@@ -48,6 +48,7 @@ _LATER_OPTIONS = (
     "keep_best",
     "select_by",
     "cutoffs",
+    "l1",
 )
 
 
@@ -160,8 +161,8 @@ class Trials:
             for name, each in asdict(submission.spec).items()
             if name not in _LATER_OPTIONS or each != getattr(JobSpec, name)
         }
-        if self._timed and submission.spread != "auto":
-            options["spread"] = submission.spread
+        if self._timed and submission.scheduling.spread != "auto":
+            options["spread"] = submission.scheduling.spread
         facts = [
             _FORMAT,
             options,

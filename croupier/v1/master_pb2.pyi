@@ -99,7 +99,7 @@ class Upload(_message.Message):
     def __init__(self, messages: _Optional[int] = ...) -> None: ...
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "task", "intercept", "l2", "scale", "order", "shards", "batch_size", "epochs", "seed", "optimizer", "momentum", "clip", "lr", "schedule", "average", "eval_every", "threads", "record_order", "init", "sequences", "reference", "local_steps", "outer_lr", "outer_momentum", "compress", "warmup", "eval_rows", "set", "class_weight", "patience", "keep_best", "select_by", "cutoffs")
+    __slots__ = ("model", "task", "intercept", "l2", "scale", "order", "shards", "batch_size", "epochs", "seed", "optimizer", "momentum", "clip", "lr", "schedule", "average", "eval_every", "threads", "record_order", "init", "sequences", "reference", "local_steps", "outer_lr", "outer_momentum", "compress", "warmup", "eval_rows", "set", "class_weight", "patience", "keep_best", "select_by", "cutoffs", "l1")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     INTERCEPT_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +134,7 @@ class JobSpec(_message.Message):
     KEEP_BEST_FIELD_NUMBER: _ClassVar[int]
     SELECT_BY_FIELD_NUMBER: _ClassVar[int]
     CUTOFFS_FIELD_NUMBER: _ClassVar[int]
+    L1_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: str
     intercept: bool
@@ -168,23 +169,30 @@ class JobSpec(_message.Message):
     keep_best: bool
     select_by: str
     cutoffs: str
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[str] = ..., intercept: _Optional[bool] = ..., l2: _Optional[float] = ..., scale: _Optional[str] = ..., order: _Optional[str] = ..., shards: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., optimizer: _Optional[str] = ..., momentum: _Optional[float] = ..., clip: _Optional[float] = ..., lr: _Optional[float] = ..., schedule: _Optional[str] = ..., average: _Optional[bool] = ..., eval_every: _Optional[int] = ..., threads: _Optional[int] = ..., record_order: _Optional[bool] = ..., init: _Optional[str] = ..., sequences: _Optional[str] = ..., reference: _Optional[str] = ..., local_steps: _Optional[str] = ..., outer_lr: _Optional[float] = ..., outer_momentum: _Optional[float] = ..., compress: _Optional[str] = ..., warmup: _Optional[int] = ..., eval_rows: _Optional[int] = ..., set: _Optional[str] = ..., class_weight: _Optional[str] = ..., patience: _Optional[int] = ..., keep_best: _Optional[bool] = ..., select_by: _Optional[str] = ..., cutoffs: _Optional[str] = ...) -> None: ...
+    l1: float
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[str] = ..., intercept: _Optional[bool] = ..., l2: _Optional[float] = ..., scale: _Optional[str] = ..., order: _Optional[str] = ..., shards: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., optimizer: _Optional[str] = ..., momentum: _Optional[float] = ..., clip: _Optional[float] = ..., lr: _Optional[float] = ..., schedule: _Optional[str] = ..., average: _Optional[bool] = ..., eval_every: _Optional[int] = ..., threads: _Optional[int] = ..., record_order: _Optional[bool] = ..., init: _Optional[str] = ..., sequences: _Optional[str] = ..., reference: _Optional[str] = ..., local_steps: _Optional[str] = ..., outer_lr: _Optional[float] = ..., outer_momentum: _Optional[float] = ..., compress: _Optional[str] = ..., warmup: _Optional[int] = ..., eval_rows: _Optional[int] = ..., set: _Optional[str] = ..., class_weight: _Optional[str] = ..., patience: _Optional[int] = ..., keep_best: _Optional[bool] = ..., select_by: _Optional[str] = ..., cutoffs: _Optional[str] = ..., l1: _Optional[float] = ...) -> None: ...
 
 class CreateJobRequest(_message.Message):
-    __slots__ = ("dataset", "test_dataset", "spec", "name", "spread", "validation_dataset")
+    __slots__ = ("dataset", "test_dataset", "spec", "name", "spread", "validation_dataset", "audit", "one_arithmetic", "data_name")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     TEST_DATASET_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_DATASET_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_FIELD_NUMBER: _ClassVar[int]
+    ONE_ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    DATA_NAME_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     test_dataset: str
     spec: JobSpec
     name: str
     spread: str
     validation_dataset: str
-    def __init__(self, dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., name: _Optional[str] = ..., spread: _Optional[str] = ..., validation_dataset: _Optional[str] = ...) -> None: ...
+    audit: float
+    one_arithmetic: bool
+    data_name: str
+    def __init__(self, dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., name: _Optional[str] = ..., spread: _Optional[str] = ..., validation_dataset: _Optional[str] = ..., audit: _Optional[float] = ..., one_arithmetic: _Optional[bool] = ..., data_name: _Optional[str] = ...) -> None: ...
 
 class JobName(_message.Message):
     __slots__ = ("name",)
@@ -193,7 +201,7 @@ class JobName(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256", "pace", "cause", "spread", "leased", "spreading", "model_notes", "validation_dataset", "ending", "warnings")
+    __slots__ = ("name", "state", "reason", "storage_error", "spec", "notes", "dataset", "test_dataset", "rows", "features", "labels", "step", "steps", "steps_per_epoch", "loss", "metrics", "train_seconds", "created", "weights_sha256", "pace", "cause", "spread", "leased", "spreading", "model_notes", "validation_dataset", "ending", "warnings", "audit", "one_arithmetic", "data_name")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -246,6 +254,9 @@ class Job(_message.Message):
     VALIDATION_DATASET_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_FIELD_NUMBER: _ClassVar[int]
+    ONE_ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    DATA_NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: Job.State
     reason: str
@@ -274,7 +285,10 @@ class Job(_message.Message):
     validation_dataset: str
     ending: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ..., cause: _Optional[_Union[Job.Cause, str]] = ..., spread: _Optional[str] = ..., leased: _Optional[bool] = ..., spreading: _Optional[str] = ..., model_notes: _Optional[_Iterable[str]] = ..., validation_dataset: _Optional[str] = ..., ending: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    audit: float
+    one_arithmetic: bool
+    data_name: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., reason: _Optional[str] = ..., storage_error: _Optional[str] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., dataset: _Optional[str] = ..., test_dataset: _Optional[str] = ..., rows: _Optional[int] = ..., features: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_epoch: _Optional[int] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., train_seconds: _Optional[float] = ..., created: _Optional[float] = ..., weights_sha256: _Optional[str] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ..., cause: _Optional[_Union[Job.Cause, str]] = ..., spread: _Optional[str] = ..., leased: _Optional[bool] = ..., spreading: _Optional[str] = ..., model_notes: _Optional[_Iterable[str]] = ..., validation_dataset: _Optional[str] = ..., ending: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., audit: _Optional[float] = ..., one_arithmetic: _Optional[bool] = ..., data_name: _Optional[str] = ...) -> None: ...
 
 class Pace(_message.Message):
     __slots__ = ("steps_per_second", "seconds_left", "step_time", "diagnosis", "stalled")
@@ -344,16 +358,18 @@ class JobUpdate(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Metrics, _Mapping]]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ("worker", "shards", "reason", "answer_seconds")
+    __slots__ = ("worker", "shards", "reason", "answer_seconds", "arithmetic")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ANSWER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     worker: str
     shards: _containers.RepeatedScalarFieldContainer[int]
     reason: str
     answer_seconds: float
-    def __init__(self, worker: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ...) -> None: ...
+    arithmetic: str
+    def __init__(self, worker: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ..., arithmetic: _Optional[str] = ...) -> None: ...
 
 class FetchFileRequest(_message.Message):
     __slots__ = ("name", "file", "offset", "received_sha256")
@@ -388,7 +404,7 @@ class WeightsPiece(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., step: _Optional[int] = ...) -> None: ...
 
 class Worker(_message.Message):
-    __slots__ = ("id", "name", "environment", "shared_memory", "holdings", "tasks")
+    __slots__ = ("id", "name", "environment", "shared_memory", "holdings", "tasks", "arithmetic")
     class Holding(_message.Message):
         __slots__ = ("job", "shards", "reason", "answer_seconds")
         JOB_FIELD_NUMBER: _ClassVar[int]
@@ -413,13 +429,15 @@ class Worker(_message.Message):
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     HOLDINGS_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     environment: _containers.ScalarMap[str, str]
     shared_memory: bool
     holdings: _containers.RepeatedCompositeFieldContainer[Worker.Holding]
     tasks: int
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., shared_memory: _Optional[bool] = ..., holdings: _Optional[_Iterable[_Union[Worker.Holding, _Mapping]]] = ..., tasks: _Optional[int] = ...) -> None: ...
+    arithmetic: str
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., environment: _Optional[_Mapping[str, str]] = ..., shared_memory: _Optional[bool] = ..., holdings: _Optional[_Iterable[_Union[Worker.Holding, _Mapping]]] = ..., tasks: _Optional[int] = ..., arithmetic: _Optional[str] = ...) -> None: ...
 
 class WorkerPage(_message.Message):
     __slots__ = ("workers", "next_page_token")

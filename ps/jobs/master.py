@@ -26,7 +26,8 @@ from croupier.errors import (
 )
 from croupier.job.keywords import refuse_paths
 from croupier.job.plan import Plan
-from croupier.job.spec import JobSpec, check_spread
+from croupier.job.scheduling import Scheduling
+from croupier.job.spec import JobSpec
 from croupier.models.metrics import Metrics
 from croupier.rpc.descriptions import state_of
 from croupier.rpc.messages import UNFINISHED, spec_message
@@ -105,14 +106,19 @@ class Master:
         task.add_done_callback(self._tasks.discard)
 
     async def create(
-        self, name: str, datasets: dict[Split, str], spec: JobSpec, spread: str
+        self,
+        name: str,
+        datasets: dict[Split, str],
+        spec: JobSpec,
+        scheduling: Scheduling,
+        data_name: str,
     ) -> Status:
-        check_spread(spread := spread or "auto")
         if not self.settings.local:
             refuse_paths(spec.set)
-        limits.check("characters in the job's name", len(name), limits.NAME_CHARACTERS)
-        if not name.isprintable():
-            raise InputError(f"the job's name must be printable text, not {name!r}")
+        for what, text in ("the job's name", name), ("the data's name", data_name):
+            limits.check(f"characters in {what}", len(text), limits.NAME_CHARACTERS)
+            if not text.isprintable():
+                raise InputError(f"{what} must be printable text, not {text!r}")
         name = name or f"job-{secrets.token_hex(6)}"
         # Only what differs from the defaults, so that a release may add options.
         chosen = {
@@ -135,13 +141,14 @@ class Master:
             return self.status(name)
         unfinished = len(self.runners) + len(self._creating) + 1
         limits.check("unfinished jobs", unfinished, limits.UNFINISHED_JOBS)
-        task = asyncio.create_task(self._create(name, datasets, spec, spread, json.dumps(request)))
+        given = Status(data_name=data_name, **asdict(scheduling))
+        task = asyncio.create_task(self._create(name, datasets, spec, given, json.dumps(request)))
         self._creating[name] = task
         # A caller that gives up must not leave a job half made.
         return await asyncio.shield(task)
 
     async def _create(
-        self, name: str, datasets: dict[Split, str], spec: JobSpec, spread: str, request: str
+        self, name: str, datasets: dict[Split, str], spec: JobSpec, given: Status, request: str
     ) -> Status:
         needs = Counter([*datasets.values(), spec.init, spec.sequences, spec.reference])
         self._reserved += needs
@@ -164,7 +171,7 @@ class Master:
             self._admission.check(needed := train.description.features * PLANNING_BYTES_PER_FEATURE)
             await self._admission.request(name, needed, is_job=False)
             record = _first_record(name, await asyncio.to_thread(plan_and_store, train))
-            record.spread = spread
+            record.MergeFrom(given)
             self.records.add(record, request)
         except StorageError:
             self.folder(name).remove_if_unused()

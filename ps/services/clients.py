@@ -16,6 +16,7 @@ from croupier.data.splits import Split
 from croupier.errors import InputError, NotFoundError, StateError
 from croupier.inference import modelfile
 from croupier.inference.modelfile import MODEL
+from croupier.job.scheduling import Scheduling
 from croupier.rpc.channels import OFFSET_KEY
 from croupier.rpc.descriptions import state_of
 from croupier.rpc.messages import UNFINISHED, chunks, spec_from
@@ -142,7 +143,11 @@ class ClientService(MasterServicer):
         spec = spec_from(request.spec)
         identifiers = request.dataset, request.test_dataset, request.validation_dataset
         datasets = dict(zip(Split, identifiers, strict=True))
-        return await self._master.create(request.name, datasets, spec, request.spread)
+        audit = request.audit if request.HasField("audit") else Scheduling.audit
+        scheduling = Scheduling(request.spread or "auto", audit, request.one_arithmetic)
+        return await self._master.create(
+            request.name, datasets, spec, scheduling, request.data_name
+        )
 
     @with_status
     async def GetJob(self, request: api.JobName, _: Any) -> api.Job:
