@@ -10,7 +10,6 @@ import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from aiohttp import web
@@ -27,10 +26,8 @@ from ps.security.identity import Identity
 _STATIC = Path(__file__).with_name("static")
 _OPEN = {"/", "/sign-out", "/healthz", "/static/style.css", "/static/icon.svg"}
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-# The hash is that of the empty string: plotly.js adds an empty <style>, and then rules by script.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; "
-    "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; style-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
@@ -46,14 +43,6 @@ _LARGEST_FORM_BYTES = 8192
 log = logging.getLogger(__name__)
 # aiohttp would log a malformed request's lines, and one of them may hold the token.
 _silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
-
-
-def _chart_library() -> Path:
-    """Found without importing plotly, whose Python the master has no use for."""
-    spec = find_spec("plotly")
-    if spec is None or spec.origin is None:
-        raise InputError("--http needs the package plotly, for its charts: pip install plotly")
-    return Path(spec.origin).parent / "package_data" / "plotly.min.js"
 
 
 def _count(request: web.Request, name: str) -> int:
@@ -74,7 +63,6 @@ class _Routes:
         self._views = Views(monitor)
         self._registry = make_registry(monitor)
         self._files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
-        self._files["plotly.min.js"] = _chart_library()
         self._page = (_STATIC / "index.html").read_text("utf-8")
         self._form = (_STATIC / "sign-in.html").read_text("utf-8")
 

@@ -161,6 +161,6 @@ def test_a_bad_http_address_stops_the_master(running_site, cluster, address, adv
 
 
 def test_the_master_starts_without_the_web_libraries():
-    heavy = "{'aiohttp', 'prometheus_client', 'plotly', 'matplotlib'}"
+    heavy = "{'aiohttp', 'prometheus_client', 'matplotlib'}"
     code = f"import sys, ps.server, croupier.client.result; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

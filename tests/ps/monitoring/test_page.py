@@ -48,7 +48,7 @@ def test_a_job_waits_runs_and_survives_a_worker_and_the_master(site, page):
     expect(page.locator("#shards")).to_contain_text("Spread over 2 workers, as --spread always")
     drawn = wait_until(lambda: last_epoch_drawn(page))
     wait_until(lambda: last_epoch_drawn(page) > drawn)
-    assert page.locator("#loss-chart path.js-line").count() >= 2
+    assert page.locator("#loss-chart polyline").count() >= 2
 
     send(doomed, signal.SIGKILL)
     wait_until(lambda: holders(page) == ["steady"] * 8)

@@ -1,92 +1,76 @@
-// The learning curves. Plotly reads tags in its labels, so names go only in our own legend.
+// The learning curves of the chosen jobs, with their legend and hover box.
 
 import { byId, colour, fill, h, show, swatch } from "./dom.js";
-import { SCORES } from "./format.js";
+import { SCORES, number, option, percentage, whole } from "./format.js";
 import { isUnfinished } from "./overview.js";
+import { Plot } from "./plot.js";
 
-// The browser may share its cores with the workers. After drawing for t, it rests for 150 t.
-const REST = 150;
-const LONGEST_REST_MS = 6000;
-const FEW_POINTS = 30;
 const AXES = { epoch: "epoch", step: "step", train_seconds: "seconds in steps" };
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
-const dark = matchMedia("(prefers-color-scheme: dark)");
+const plots = { loss: new Plot(byId("loss-chart")), score: new Plot(byId("score-chart")) };
 
-let drawn = { view: "", data: "", restUntil: 0 };
-
-function line(name, x, y, paint, style) {
-  return {
-    name, x, y,
-    mode: x.length < FEW_POINTS ? "lines+markers" : "lines",
-    marker: { size: 6, symbol: style?.dash ? "circle-open" : "circle" },
-    line: { color: paint, width: 2, ...style },
-  };
-}
-
-/** For each job, the test curve solid, the validation curve dashed and the training curve dotted, unless it is alone. */
-function curves(jobs, axis, trainKey, testKey) {
-  return jobs.flatMap((job, k) => {
-    const column = (key) => job.evaluations.map((each) => each[key] ?? null);
-    const has = (key) => key in (job.evaluations[0] ?? {});
-    const validationKey = testKey.replace("test_", "validation_");
-    const faint = hasSplit(jobs, "test") || hasSplit(jobs, "validation") ? { dash: "dot", width: 1.5 } : {};
-    return [
-      has(trainKey) && line(trainKey.replaceAll("_", " "), column(axis), column(trainKey), colour(k), faint),
-      has(testKey) && line(testKey.replaceAll("_", " "), column(axis), column(testKey), colour(k)),
-      has(validationKey) &&
-        line(validationKey.replaceAll("_", " "), column(axis), column(validationKey), colour(k), { dash: "dash" }),
-    ].filter(Boolean);
-  });
-}
+let drawn = "";
 
 const hasSplit = (jobs, split) =>
   jobs.some((job) => Object.keys(job.evaluations[0] ?? {}).some((key) => key.startsWith(`${split}_`)));
 
-function batchLosses(jobs, axis) {
+/** For each job, the test curve solid, the validation curve dashed and the training curve dotted, unless it is alone. */
+function curves(jobs, axis, trainKey, testKey) {
+  const styles = {
+    [trainKey]: hasSplit(jobs, "test") || hasSplit(jobs, "validation") ? "dotted" : "solid",
+    [testKey]: "solid",
+    [testKey.replace("test_", "validation_")]: "dashed",
+  };
   return jobs.flatMap((job, k) => {
-    if (!job.losses.length) return [];
-    const unit = { step: 1, epoch: 1 / job.steps_per_epoch, train_seconds: job.train_seconds / job.step }[axis];
-    const [x, y] = [job.losses.map(([step]) => step * unit), job.losses.map(([, loss]) => loss)];
-    return [{ ...line("batch loss", x, y, colour(k), { width: 1 }), opacity: 0.5 }];
+    const column = (key) => job.evaluations.map((each) => each[key] ?? null);
+    return Object.entries(styles)
+      .filter(([key]) => key in (job.evaluations[0] ?? {}))
+      .map(([key, style]) => ({ job: k, name: key.replaceAll("_", " "), x: column(axis), y: column(key), colour: colour(k), style }));
   });
 }
 
-function layout(view, axis, yaxis) {
-  const style = getComputedStyle(document.documentElement);
-  const [ink, grid, paper] = ["--faint", "--line", "--card"].map((name) => style.getPropertyValue(name));
-  const lines = { gridcolor: grid, zeroline: false, exponentformat: "e" };
-  return {
-    uirevision: view, // a zoom lasts while the data grows
-    margin: { l: 56, r: 12, t: 8, b: 40 },
-    font: { color: ink, family: style.fontFamily, size: 11 },
-    paper_bgcolor: paper,
-    plot_bgcolor: paper,
-    showlegend: false,
-    hovermode: "x unified",
-    hoverlabel: { bordercolor: grid },
-    xaxis: { ...lines, title: { text: AXES[axis] }, rangemode: "tozero", exponentformat: "SI", spikethickness: 1 },
-    yaxis: { ...lines, ticklabelstandoff: 4, ...yaxis },
-  };
+function batchLosses(jobs, axis) {
+  return jobs.flatMap((job, k) => {
+    if (!job.losses.length) return [];
+    const unit = { step: 1, epoch: 1 / job.steps_per_epoch, train_seconds: job.train_seconds / (job.step || 1) }[axis];
+    const [x, y] = [job.losses.map(([step]) => step * unit), job.losses.map(([, loss]) => loss)];
+    return [{ job: k, name: "batch loss", x, y, colour: colour(k), style: "thin" }];
+  });
 }
 
-function legend(jobs) {
+/** For each job, the options in which the jobs differ, as text. */
+function differences(jobs) {
+  // The data's id stands in where the names do not tell the data apart.
+  const distinct = (values) => new Set(values).size;
+  const named = distinct(jobs.map((job) => job.data_name)) >= distinct(jobs.map((job) => job.dataset));
+  const specs = jobs.map((job) => ({ data: named ? job.data_name : job.dataset.slice(0, 8), ...job.spec }));
+  const columns = [...new Set(specs.flatMap(Object.keys))].flatMap((key) => {
+    const values = specs.map((spec) => spec[key] ?? "");
+    if (distinct(values) === 1) return [];
+    const texts = distinct(values.map(option)) === distinct(values) ? values.map(option) : values;
+    return [texts.map((text) => `${key.replaceAll("_", " ")} ${text === "" ? "–" : text}`)];
+  });
+  return jobs.map((_, k) => columns.map((column) => column[k]).join(" · ") || "the same data and options");
+}
+
+function strokes(jobs) {
   const styles = [["solid", "test"], ["dashed", "validation"]].filter(([, split]) => hasSplit(jobs, split));
   if (styles.length) styles.push(["dotted", "training"]);
   if (jobs.some((job) => job.losses.length)) styles.push(["thin", "batches"]);
-  return [
-    jobs.length > 1 && jobs.map((job, k) => h("span", { title: job.name }, swatch(colour(k)), job.name)),
-    styles.map(([kind, label]) => h("span.faint", h(`span.stroke.${kind}`), label)),
-  ];
+  return styles.map(([kind, label]) => h("span.faint", h(`span.stroke.${kind}`), label));
 }
 
-/** Plotly's first drawing is several times slower than later ones. Spend that before a job runs. */
-export async function warmUp() {
-  if (drawn.view) return;
-  const scratch = document.body.appendChild(h("div", { style: { position: "fixed", visibility: "hidden" } }));
-  await Plotly.react(scratch, [line("", [1, 2], [2, 1], colour(0))], layout("", "epoch"), CONFIG);
-  Plotly.purge(scratch);
-  scratch.remove();
+function jobLabels(jobs) {
+  const options = jobs.length > 1 ? differences(jobs) : [];
+  return jobs.map((job, k) => h("div.job-label", swatch(colour(k)), h("div", h("b", job.name), " ", h("span.faint", options[k]))));
 }
+
+const hoverBox = (jobs, axis, format) => (points) =>
+  jobLabels(jobs).map((label, k) => {
+    const place = (x) => `${AXES[axis]} ${Number.isInteger(x) || x >= 1000 ? whole(x) : option(x)}`;
+    const rows = points.filter(({ line }) => line.job === k).map(({ line, x, y }) =>
+      h("div.point", h("span", h(`span.stroke.${line.style}`), line.name), h("b", format(y)), h("span.faint", place(x))));
+    return rows.length && [label, rows];
+  });
 
 export function showCharts(jobs) {
   const scored = (key) =>
@@ -99,26 +83,22 @@ export function showCharts(jobs) {
   show("no-curves", !anything);
   const why = isUnfinished(jobs[0]) ? "The curves start with the first steps." : "The job ended before its first evaluation.";
   fill(byId("no-curves"), why);
-  fill(byId("legend"), legend(jobs));
+  fill(byId("strokes"), strokes(jobs));
+  fill(byId("legend"), jobs.length > 1 && jobLabels(jobs));
   fill(byId("score"), scores.map(([key, label]) => h("option", { value: key }, label)));
   if (!anything) return;
 
   const [axis, score, logarithmic] = [byId("axis").value, byId("score").value, byId("logarithmic").checked];
-  const view = JSON.stringify([jobs.map((job) => [job.name, job.created]), axis, score, logarithmic, dark.matches]);
-  const data = JSON.stringify(jobs.map((job) => [job.evaluations.at(-1)?.step, job.losses.at(-1)]));
-  const began = performance.now();
-  const resting = began < drawn.restUntil && jobs.some((job) => job.state === "running");
-  if (view === drawn.view && (data === drawn.data || resting)) return;
+  const view = JSON.stringify([jobs.map((job) => [job.name, job.created]), axis]);
+  const data = jobs.map((job) => [job.evaluations.at(-1)?.step, job.losses.at(-1)]);
+  const wanted = JSON.stringify([view, score, logarithmic, data]);
+  if (wanted === drawn) return;
+  drawn = wanted;
 
+  const common = { view, title: AXES[axis] };
   const losses = [...batchLosses(jobs, axis), ...curves(jobs, axis, "objective", scored("log_loss") ? "test_log_loss" : "test_loss")];
-  const lossAxis = { type: logarithmic ? "log" : "linear", hoverformat: ".5~g" };
-  Plotly.react("loss-chart", losses, layout(view, axis, lossAxis), CONFIG);
-  if (score) {
-    const scoreAxis = score === "accuracy" ? { tickformat: ".2~%", hoverformat: ".2%" } : { hoverformat: ".5~g" };
-    const lines = curves(jobs, axis, `train_${score}`, `test_${score}`);
-    Plotly.react("score-chart", lines, layout(view, axis, scoreAxis), CONFIG);
-  }
-  const rest = Math.min(REST * (performance.now() - began), LONGEST_REST_MS);
-  // The first drawing is slow only once, and says nothing about the next.
-  drawn = { view, data, restUntil: drawn.view ? began + rest : 0 };
+  plots.loss.show({ ...common, lines: losses, logarithmic, describe: hoverBox(jobs, axis, number) });
+  const percent = score === "accuracy";
+  const lines = score ? curves(jobs, axis, `train_${score}`, `test_${score}`) : [];
+  plots.score.show({ ...common, lines, percent, describe: hoverBox(jobs, axis, percent ? percentage : number) });
 }

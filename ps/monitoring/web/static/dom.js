@@ -5,11 +5,10 @@ export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter(Boolean);
 
-/** h("td.number", {title: "…"}, "text", node, [more]). Children that are falsy are left out. */
-export function h(selector, ...children) {
+const builder = (create) => (selector, ...children) => {
   const [tag, ...classes] = selector.split(".");
-  const node = document.createElement(tag);
-  if (classes.length) node.className = classes.join(" ");
+  const node = create(tag);
+  node.classList.add(...classes);
   const { style = {}, ...attributes } = children[0]?.constructor === Object ? children.shift() : {};
   // The Content-Security-Policy refuses style attributes, but not this.
   Object.assign(node.style, style);
@@ -18,7 +17,11 @@ export function h(selector, ...children) {
   }
   node.append(...present(children));
   return node;
-}
+};
+
+/** h("td.number", {title: "…"}, "text", node, [more]). Children that are falsy are left out. */
+export const h = builder((tag) => document.createElement(tag));
+export const svg = builder((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
 
 /** Changes only what differs, which keeps focus, selection and scrolling, and saves repainting. */
 export function fill(parent, ...children) {

@@ -15,6 +15,12 @@ export function number(value) {
   return size && (size < 1e-3 || size >= 1e4) ? value.toExponential(2) : value.toPrecision(4);
 }
 
+export const percentage = (share) => `${(100 * share).toFixed(2)}%`;
+
+/** A value in a job's spec. */
+export const option = (value) =>
+  typeof value === "number" && !Number.isInteger(value) ? `${Number(value.toPrecision(4))}` : `${value}`;
+
 /** Rounded down, so that only a finished job shows 100%. */
 export const done = (job) => `${Math.floor((100 * job.step) / job.steps)}%`;
 
@@ -39,7 +45,7 @@ export function headline({ metrics, own_metrics: [own] }) {
   for (const part of ["test", "validation", "train"]) {
     if (own && typeof metrics[`${part}_${own}`] === "number") return [`${part} ${own}`, number(metrics[`${part}_${own}`])];
     const [accuracy, rmse] = [metrics[`${part}_accuracy`], metrics[`${part}_rmse`]];
-    if (typeof accuracy === "number") return [`${part} accuracy`, `${(100 * accuracy).toFixed(2)}%`];
+    if (typeof accuracy === "number") return [`${part} accuracy`, percentage(accuracy)];
     if (typeof rmse === "number") return [`${part} RMSE`, number(rmse)];
     if (typeof metrics[`${part}_loss`] === "number") return [`${part} loss`, number(metrics[`${part}_loss`])];
   }

@@ -1,7 +1,7 @@
 // One job: its figures, its shards, its steps' time, its timeline and its spec.
 
 import { byId, colour, fill, fillFor, h, heading, swatch, table } from "./dom.js";
-import { count, done, duration, firstLine, headline, number, rate, whole } from "./format.js";
+import { count, done, duration, firstLine, headline, number, option, rate, whole } from "./format.js";
 import { badge, eventList, isUnfinished, tone, trouble } from "./overview.js";
 
 const PHASES = [
@@ -96,9 +96,7 @@ function stepTime(job) {
 }
 
 function spec(job) {
-  const text = (value) =>
-    typeof value === "number" && !Number.isInteger(value) ? `${Number(value.toPrecision(4))}` : `${value}`;
-  const pair = (name, value, kind = "div") => h(kind, h("dt", name), h("dd", { title: value }, text(value)));
+  const pair = (name, value, kind = "div") => h(kind, h("dt", name), h("dd", { title: value }, option(value)));
   const options = Object.entries(job.spec).filter(([, value]) => value !== "");
   const more = job.label_count - job.labels.length;
   return [

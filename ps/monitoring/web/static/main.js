@@ -1,7 +1,7 @@
 // Asks the master what is new, every two seconds while the page is visible, and shows it.
 // The chosen jobs are in the address's fragment, so a view can be bookmarked.
 
-import { showCharts, warmUp } from "./charts.js";
+import { showCharts } from "./charts.js";
 import { byId, show } from "./dom.js";
 import { clock } from "./format.js";
 import { showJob } from "./job.js";
@@ -121,8 +121,6 @@ document.addEventListener("click", ({ target }) => {
 byId("curves").addEventListener("change", () => overview && render());
 addEventListener("hashchange", pollNow);
 document.addEventListener("visibilitychange", pollNow);
-
-setTimeout(warmUp, 300);
 
 for (;;) {
   wanted = false;
