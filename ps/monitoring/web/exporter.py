@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from croupier.models.metrics import own_metrics
 from croupier.v1.master_pb2 import Job
+from ps.monitoring.demand import Demand
 from ps.monitoring.monitor import Monitor
 from ps.monitoring.timeline import ENDINGS
 
@@ -40,10 +41,12 @@ class _ClusterCollector(Collector):
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._master = monitor.master
+        self._demand = Demand()
 
     def collect(self) -> Iterator[Metric]:
         workers = self._master.driver.workers
         yield GaugeMetricFamily("croupier_workers", "Connected workers.", len(workers))
+        yield self._workers_wanted()
         events = CounterMetricFamily("croupier_events", "Events of the timeline.", labels=["kind"])
         for kind, count in (dict.fromkeys(_EVENTS, 0) | self._monitor.timeline.counts).items():
             events.add_metric([kind], count)
@@ -54,6 +57,17 @@ class _ClusterCollector(Collector):
         jobs.add_metric(["running"], states[Job.RUNNING])
         yield jobs
         yield from self._jobs()
+
+    def _workers_wanted(self) -> Metric:
+        driver = self._master.driver
+        jobs = {
+            handle: (job.training.plan.spec.shards, driver.job_view(handle))
+            for handle, job in driver.jobs.items()
+        }
+        wanted = self._demand.workers(jobs)
+        return GaugeMetricFamily(
+            "croupier_workers_wanted", "Workers that the jobs could use.", wanted
+        )
 
     def _jobs(self) -> Iterator[Metric]:
         steps = CounterMetricFamily("croupier_job_steps", "Steps applied by this master process.")
