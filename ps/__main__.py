@@ -24,6 +24,11 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.version_option(package_name="croupier")
 @click.option("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="For gRPC.")
 @click.option("--state-dir", required=True, type=_FOLDER, help="Holds jobs, data and credentials.")
+@click.option(
+    "--take-over-as",
+    metavar="ID",
+    help="Fence any master that uses the state folder, and take its place. ID is this one's own.",
+)
 @click.option("--http", metavar="HOST:PORT", help="Also serve the web page and /metrics.")
 @click.option("--no-tls", is_flag=True, help="Send everything in the clear, the token too.")
 @click.option("--tls-name", multiple=True, help="A further name for the self-made certificate.")

@@ -1,10 +1,12 @@
-"""Starts the master's services, and stops them on a signal."""
+"""Starts the master's services, and stops them on a signal or when another master takes over."""
 
 import asyncio
 import logging
 import os
 import signal
 from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import grpc
@@ -12,7 +14,6 @@ import numpy as np
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from croupier.base.locks import locked
 from croupier.errors import InputError
 from croupier.rpc.channels import SERVER_OPTIONS
 from croupier.v1 import master_pb2
@@ -25,6 +26,7 @@ from ps.services.clients import ClientService
 from ps.services.pacing import Pacer
 from ps.services.workers import add_worker_service
 from ps.settings import Settings
+from ps.storage.ownership import owning
 
 _SERVICE = master_pb2.DESCRIPTOR.services_by_name["Master"].full_name
 
@@ -33,15 +35,17 @@ log = logging.getLogger(__name__)
 
 async def serve(settings: Settings) -> None:
     np.seterr(all="ignore")  # NaN and infinity fail their job, with a clearer message
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    stop = partial(loop.call_soon_threadsafe, stopping.set)
     os.umask(0o077)  # the state folder may be there already, and open to all
     settings.state_dir.mkdir(parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
-        busy = f"another master is using {settings.state_dir}"
-        stack.enter_context(locked(settings.state_dir / "lock", busy))
-        identity, master = establish_identity(settings), Master(settings)
+        # This may wait, and a signal must end the wait. So the handlers come after it.
+        own_folder = stack.enter_context(owning(settings.state_dir, settings.take_over_as, stop))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stopping.set)
+        identity = establish_identity(settings)
+        master = Master(replace(settings, state_dir=own_folder))
         monitor, pacer = Monitor(master), Pacer()
         server = grpc.aio.server(
             interceptors=[TokenInterceptor(identity.token), pacer], options=SERVER_OPTIONS

@@ -1,5 +1,6 @@
 """The options of `croupier-ps`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,10 +23,14 @@ class Settings:
     shared_memory: bool
     max_dataset_bytes: int
     keep_data_hours: float
+    take_over_as: str | None = None
     local: bool = False  # it serves one `croupier train`, whose own files its workers may open
 
     def __post_init__(self) -> None:
         check_address("--listen", self.listen)
+        if self.take_over_as is not None and not re.fullmatch(r"[\w.-]{1,63}", self.take_over_as):
+            wanted = "1 to 63 letters, digits, dots and dashes"
+            raise InputError(f"--take-over-as takes {wanted}, not {self.take_over_as!r}")
         if not self.tls and (self.tls_names or self.tls_cert or self.tls_key or self.tls_ca):
             raise InputError("--no-tls goes with none of the --tls-* options")
         if bool(self.tls_cert) != bool(self.tls_key):

@@ -1,1 +1,1 @@
-"""The list of jobs, and uploaded files."""
+"""The list of jobs, uploaded files, and who may write to them."""
