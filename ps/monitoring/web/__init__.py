@@ -1,11 +1,13 @@
-"""The read-only web page and /metrics, on `--http`. A route needs the token unless it is in `_OPEN`.
+"""The web page and /metrics, on `--http`. A route needs the token unless it is in `_OPEN`.
 
 They share the event loop with the steps, so a handler does little: the page is static files, and
 asks every two seconds for what is new.
 """
 
+import asyncio
 import json
 import logging
+import os
 import re
 import ssl
 from collections.abc import AsyncIterator
@@ -16,15 +18,20 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from croupier.errors import CroupierError, InputError, NotFoundError
+from croupier.errors import CroupierError, InputError, NotFoundError, StateError
+from croupier.inference.modelfile import MODEL
 from ps.monitoring.monitor import Monitor
+from ps.monitoring.results import open_result
 from ps.monitoring.web.access import Access
 from ps.monitoring.web.exporter import make_registry
+from ps.monitoring.web.listening import site_at, split_address
 from ps.monitoring.web.views import Views
 from ps.security.identity import Identity
 
 _STATIC = Path(__file__).with_name("static")
 _OPEN = {"/", "/sign-out", "/healthz", "/static/style.css", "/static/icon.svg"}
+# These must come from the page itself: see `access`.
+_ACTIONS = {"/sign-out", "/api/cancel", "/api/model"}
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; style-src 'self'; "
@@ -38,7 +45,8 @@ _HEADERS = {
     "Server": "croupier",
 }
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
-_LARGEST_FORM_BYTES = 8192
+_STATUSES = {NotFoundError: 404, StateError: 409, InputError: 400, CroupierError: 500}
+_LARGEST_FORM_BYTES, _PIECE_BYTES = 8192, 1 << 18
 
 log = logging.getLogger(__name__)
 # aiohttp would log a malformed request's lines, and one of them may hold the token.
@@ -60,6 +68,7 @@ def _json(value: object) -> web.Response:
 class _Routes:
     def __init__(self, monitor: Monitor, access: Access) -> None:
         self._access = access
+        self._master = monitor.master
         self._views = Views(monitor)
         self._registry = make_registry(monitor)
         self._files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
@@ -71,16 +80,17 @@ class _Routes:
         if request.path not in _OPEN and not self._access.allows(request):
             advice = "Sign in, or send `Authorization: Bearer TOKEN`.\n"
             return web.Response(status=401, text=advice, headers=_CHALLENGE)
+        if request.path in _ACTIONS and not self._access.is_proven(request):
+            return web.Response(
+                status=403, text="only Croupier's own page may ask this. Reload it\n"
+            )
         try:
             return await handler(request)
         except (web.HTTPException, ConnectionError):
             raise
-        except NotFoundError as error:
-            return web.Response(status=404, text=f"{error}\n")
         except CroupierError as error:
-            return web.Response(
-                status=400 if isinstance(error, InputError) else 500, text=f"{error}\n"
-            )
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            return web.Response(status=status, text=f"{error}\n")
         except Exception:
             log.exception("A web request failed")
             return web.Response(status=500, text="internal error: see the master's log\n")
@@ -116,11 +126,44 @@ class _Routes:
         return web.FileResponse(path, headers={"Content-Type": kind, "Cache-Control": "no-cache"})
 
     async def overview(self, request: web.Request) -> web.Response:
-        return _json(self._views.overview(_count(request, "jobs"), _count(request, "after_event")))
+        search = request.query.get("search", ""), request.query.get("state", "")
+        jobs = await self._views.jobs(*search, _count(request, "jobs"))
+        cluster = self._views.cluster(_count(request, "after_event"))
+        return _json(cluster | {"jobs": jobs, "proof": self._access.proof(request)})
 
     async def job(self, request: web.Request) -> web.Response:
         after = _count(request, "after_step"), _count(request, "after_event")
         return _json(await self._views.job(request.query.get("name", ""), *after))
+
+    def _job_meant(self, request: web.Request) -> str:
+        """A page that is out of date must not act on a later job of the same name."""
+        job = self._master.status(request.query.get("name", ""))
+        try:
+            created = float(request.query.get("created", ""))
+        except ValueError:
+            raise InputError("`created` must be the time at which the job was created") from None
+        if created != job.created:
+            raise StateError(f"that job was deleted, and another has the name {job.name!r}")
+        return job.name
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        name = self._job_meant(request)
+        log.info("A browser at %s asked to cancel job %s", request.remote, name)
+        await self._master.cancel(name)
+        return web.Response(status=204)
+
+    async def model(self, request: web.Request) -> web.StreamResponse:
+        name = self._job_meant(request)
+        stem = re.sub("[^A-Za-z0-9._-]+", "-", name).strip(".-") or "model"
+        disposition = f'attachment; filename="{stem}.safetensors"'
+        async with open_result(self._master, name, MODEL) as file:
+            response = web.StreamResponse(headers={"Content-Disposition": disposition})
+            response.content_type = "application/octet-stream"
+            response.content_length = os.fstat(file.fileno()).st_size
+            await response.prepare(request)
+            while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
+                await response.write(piece)
+        return response
 
     async def metrics(self, request: web.Request) -> web.Response:
         encode, kind = choose_encoder(request.headers.get("Accept", ""))
@@ -146,6 +189,8 @@ def make_app(monitor: Monitor, token: str, secure: bool) -> web.Application:
     app.router.add_get("/static/{name}", routes.static)
     app.router.add_get("/api/overview", routes.overview)
     app.router.add_get("/api/job", routes.job)
+    app.router.add_post("/api/cancel", routes.cancel)
+    app.router.add_get("/api/model", routes.model, allow_head=False)
     app.router.add_get("/metrics", routes.metrics)
     app.router.add_get("/healthz", _healthy)
     return app
@@ -153,9 +198,7 @@ def make_app(monitor: Monitor, token: str, secure: bool) -> web.Application:
 
 @asynccontextmanager
 async def serve_page(address: str, identity: Identity, monitor: Monitor) -> AsyncIterator[None]:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"--http takes HOST:PORT, as in 127.0.0.1:8080, not {address!r}")
+    host, port = split_address(address)
     tls = None
     if identity.certificate_file:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -164,10 +207,8 @@ async def serve_page(address: str, identity: Identity, monitor: Monitor) -> Asyn
     runner = web.AppRunner(app, access_log=None, logger=_silent, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        # To asyncio "::" is IPv6 alone. To gRPC, and so on --listen, it is every address.
-        bound = None if host == "[::]" else host.strip("[]")
         try:
-            await web.TCPSite(runner, bound, int(port), ssl_context=tls).start()
+            await site_at(runner, host, port, ssl_context=tls).start()
         except OSError:
             raise InputError(
                 f"--http: cannot listen on {address}: it is in use, or not this machine's"

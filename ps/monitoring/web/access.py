@@ -1,7 +1,11 @@
-"""Who may look: a caller with the token, or a browser that has signed in with it.
+"""Who gets in: a caller with the token, or a browser that has signed in with it.
 
 The cookie is an expiry time signed with the token. It opens only this page, outlives a restart of
 the master, and is void once the token changes.
+
+A browser sends that cookie with requests made by pages on the host's other ports and on sibling
+domains too, whatever SameSite says. So an action also needs the cookie's proof, which the page reads
+from the master and another origin cannot.
 """
 
 import hmac
@@ -41,6 +45,13 @@ class Access:
         expiry, _, signature = request.cookies.get(self.cookie_name, "").partition(".")
         signed = _same(signature, self._sign(expiry))
         return signed and expiry.isdecimal() and int(expiry) > time.time()
+
+    def proof(self, request: web.Request) -> str:
+        return self._sign(f"proof for {request.cookies.get(self.cookie_name, '')}")
+
+    def is_proven(self, request: web.Request) -> bool:
+        """Asked of the token's bearer too, since a proxy may add that header to any request."""
+        return _same(request.query.get("proof", ""), self.proof(request))
 
     def set_cookie(self, response: web.StreamResponse, *, signed_in: bool) -> None:
         response.set_cookie(

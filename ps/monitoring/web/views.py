@@ -2,18 +2,26 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, islice
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, TypeVar
 
 from croupier.base.wording import finite_or_none, ranges
+from croupier.errors import InputError
 from croupier.models.metrics import own_metrics
 from croupier.rpc.descriptions import state_of
 from croupier.v1 import master_pb2 as api
-from ps.machine.effects import Notice
+from ps.jobs.admission import RUNNING_JOBS
+from ps.jobs.runner import Runner
 from ps.monitoring.monitor import Monitor
-from ps.monitoring.timeline import ENDINGS
+from ps.monitoring.results import has_model
+from ps.monitoring.web.listening import how_to_connect
+from ps.monitoring.web.recent import RecentTrouble
+from ps.monitoring.web.search import STATES, Entry, JobIndex
+from ps.settings import Settings
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -24,6 +32,8 @@ _POINTS = 500
 # With fewer evaluations than this, the chart also gets the batches' loss.
 _FEW_EVALUATIONS = 5
 _REASON_IN_LISTS = 300
+# Beyond those that run, some are being loaded or stored.
+_LIVE_JOBS = 2 * RUNNING_JOBS
 
 
 def _thinned(points: Sequence[T]) -> list[T]:
@@ -59,43 +69,59 @@ def _outline(job: api.Job) -> Json:
     }
 
 
+def _credentials(settings: Settings) -> Path:
+    # Under --take-over-as the master's own folder is STATE_DIR/generations/N.
+    state_dir = settings.state_dir.parents[1] if settings.take_over_as else settings.state_dir
+    return settings.credentials_dir or state_dir / "credentials"
+
+
 class Views:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._master = monitor.master
-        # The newest records, and how many were asked for. Parsing them at each poll would hold up steps.
-        self._listed: list[Json] = []
-        self._asked = 0
-        self._master.driver.listeners.append(self._hear)
+        self._index = JobIndex(self._master.records)
+        self._recent = RecentTrouble(monitor.timeline.since())
+        self._master.driver.listeners += [self._index.hear, self._recent.hear]
+        # A finished job's record never changes, and parsing it at each poll would hold up steps.
+        self._finished = lru_cache(2 * _MOST_JOBS)(self._read_outline)
+        self._connect = how_to_connect(
+            self._master.settings.listen, _credentials(self._master.settings)
+        )
 
-    def _hear(self, notice: Notice) -> None:
-        if notice.event in ("created", "deleted", *ENDINGS):
-            self._asked = 0
+    def _read_outline(self, entry: Entry) -> Json | None:
+        """None if the job is just being deleted."""
+        found = self._master.records.find(entry.name)
+        return _outline(found[0]) if found else None
 
-    def _jobs(self, count: int) -> list[Json]:
-        """Unfinished jobs first, however old, and those that run before those that wait."""
-        if count > self._asked:
-            records = self._master.records.page(10**18, count)
-            self._listed, self._asked = [_outline(job) for _, job in records], count
+    def _live(self, runners: Iterable[Runner], count: int = 0) -> list[api.Job]:
+        """Jobs take their turns oldest first, so all that can be running are among the first."""
+        first = islice(runners, max(count, _LIVE_JOBS))
+        return [self._monitor.with_throughput(each.status()) for each in first]
+
+    async def jobs(self, search: str, state: str, count: int) -> list[Json]:
+        """Running jobs, waiting ones, then the finished. One more than asked, if there are more."""
+        if state not in ("", *STATES):
+            raise InputError(f"`state` must be one of {', '.join(STATES)}")
+        words, count = search.casefold().split(), min(max(count, _LEAST_JOBS), _MOST_JOBS) + 1
+        finished = await self._index.finished(words, state, count)
         runners = self._master.runners
-        # They take their turns oldest first, so all that can be running are among the first.
-        live = [
-            self._monitor.with_throughput(each.status()) for each in islice(runners.values(), count)
-        ]
+        found = (each for each in runners.values() if Entry.of(each.record).matches(words, state))
+        live = self._live(found, count)
         live.sort(key=lambda job: (job.state != api.Job.RUNNING, -job.created))
-        rest = (job for job in self._listed if job["name"] not in runners)
-        return [*map(_outline, live), *islice(rest, count - len(live))]
+        rest = (self._finished(each) for each in finished if each.name not in runners)
+        return list(islice(chain(map(_outline, live), filter(None, rest)), count))
 
-    def overview(self, count: int, after_event: int) -> Json:
-        count = min(max(count, _LEAST_JOBS), _MOST_JOBS)
-        # Beyond what is shown, so that the verdict covers every job that has its turn.
-        jobs = self._jobs(max(count + 1, 50))
+    def cluster(self, after_event: int) -> Json:
+        live = self._live(self._master.runners.values())
         workers = self._master.driver.workers
         timeline = self._monitor.timeline
         return {
-            "now": time.time(),
-            "jobs": jobs,
             "unfinished": len(self._master.runners),
+            "running": sum(job.state == api.Job.RUNNING for job in live),
+            "stalled": [job.name for job in live if job.pace.stalled],
+            "unsaved": [job.name for job in live if job.storage_error],
+            "recent": self._recent.summary(time.time()),
+            "connect": self._connect,
             "worker_count": len(workers),
             "workers": [_worker(self._monitor.worker(each)) for each in islice(workers, _WORKERS)],
             "events": _events(timeline.since(after_event)),
@@ -109,8 +135,9 @@ class Views:
         fresh = _thinned(history[bisect_right(history, after_step, key=itemgetter("step")) :])
         losses = self._monitor.losses(name) if len(history) < _FEW_EVALUATIONS else []
         return _outline(job) | {
-            **_picked(job, "reason", "rows", "features", "dataset"),
+            **_picked(job, "reason", "rows", "features", "dataset", "data_name"),
             **_picked(job, "weights_sha256", "steps_per_epoch"),
+            "has_model": has_model(self._master, job),
             "spec": _fields(job.spec),
             "notes": [*job.notes, *job.model_notes, *filter(None, [job.ending]), *job.warnings],
             "labels": job.labels[:_LABELS],
@@ -127,12 +154,13 @@ class Views:
 
 def _share(share: api.Share) -> Json:
     shards = {"shards": list(share.shards), "ranges": ranges(share.shards)}
-    return _picked(share, "worker", "reason", "answer_seconds") | shards
+    return _picked(share, "worker", "reason", "answer_seconds", "arithmetic") | shards
 
 
 def _worker(worker: api.Worker) -> Json:
     return {
         "name": worker.name,
+        "arithmetic": worker.arithmetic,
         "cpu": worker.environment.get("cpu", ""),
         "device": worker.environment.get("device", ""),
         "holdings": [

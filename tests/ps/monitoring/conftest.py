@@ -1,14 +1,28 @@
+import time
 from contextlib import closing, suppress
 
 import pytest
 
 from benchmarks.observed import chromium, connect, find_chromium, sign_in
 from croupier.rpc.credentials import read_credentials
+from ps.monitoring.web.access import Access
 from tests.support import Cluster, free_port, make_data, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;\'[red]'
 # Outlasts any test, and is evaluated every few steps.
 ENDLESS = {"epochs": 100_000, "batch_size": 1, "schedule": "constant", "spread": "always"}
+
+
+def expect(locator):
+    """Playwright's, which only the tests with a browser need."""
+    from playwright import sync_api
+
+    sync_api.expect.set_options(timeout=120_000)
+    return sync_api.expect(locator)
+
+
+def curves(page, chart="loss-chart"):
+    return page.evaluate("(id) => document.getElementById(id).data ?? []", chart)
 
 
 class Site(Cluster):
@@ -38,11 +52,15 @@ class Site(Cluster):
     def bearer(self):
         return {"Authorization": f"Bearer {self.secrets.token}"}
 
+    def cookie(self, age_s=0):
+        access = Access(self.secrets.token, secure=True)
+        return {"Cookie": f"{access.cookie_name}={access.cookie(time.time() - age_s)}"}
+
     def request(self, path, headers=None, method="GET", body=None):
         with closing(connect(self.http, self.secrets)) as connection:
             connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
-            reply.text = reply.read().decode()
+            reply.text = reply.read().decode(errors="replace")
             return reply
 
     def submit(self, name, **options):
@@ -81,13 +99,12 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=120_000)
-    page, faults = browser.new_page(ignore_https_errors=True), []
+def page(browser, request):
+    """Its parameter, if any, describes the device."""
+    page, faults = browser.new_page(ignore_https_errors=True, **getattr(request, "param", {})), []
     page.set_default_timeout(120_000)
     page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
     yield page
     page.close()
     assert faults == []

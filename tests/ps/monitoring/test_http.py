@@ -75,6 +75,7 @@ def test_a_wrong_sign_in_is_refused(running_site, body):
         ("GET", "/api/job?name=none", 404),
         ("GET", "/api/job?name=good&after_step=-1", 400),
         ("GET", "/api/overview?jobs=many", 400),
+        ("GET", "/api/overview?state=asleep", 400),
         ("GET", "/static/views.py", 404),
         ("POST", "/api/job?name=good", 405),
         ("DELETE", "/api/job?name=good", 405),

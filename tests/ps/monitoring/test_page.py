@@ -1,20 +1,22 @@
 """The page in headless Chromium, against real clusters."""
 
+import os
 import re
+import resource
 import signal
-from urllib.parse import urlsplit
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
 from benchmarks.observed import find_chromium, observed
-from tests.ps.monitoring.conftest import ENDLESS, MARKUP
-from tests.support import make_data, send, wait_until
+from tests.faults.rigged_worker import HELD_AT
+from tests.ps.monitoring.conftest import ENDLESS, MARKUP, Site, curves, expect
+from tests.support import send, wait_until
 
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-def curves(page, chart="loss-chart"):
-    return page.evaluate("(id) => document.getElementById(id).data ?? []", chart)
+ROOT = Path(__file__).parents[3]
 
 
 def last_epoch_drawn(page):
@@ -73,7 +75,7 @@ def test_a_job_waits_runs_and_survives_a_worker_and_the_master(site, page):
     assert site.secrets.token not in "".join(urls) + site.log()
 
 
-def test_signing_in_and_out(running_site, page):
+def test_signing_in_and_out_over_https(running_site, page):
     page.goto(f"https://{running_site.http}/#job=bad")
     page.get_by_label("Token").fill("not the token")
     page.keyboard.press("Enter")
@@ -84,35 +86,101 @@ def test_signing_in_and_out(running_site, page):
     expect(page.locator("#summary h2")).to_have_text("bad")
     expect(page.locator("#summary .notice")).to_contain_text("Lower --lr")
     assert page.evaluate("document.cookie") == ""
+    (cookie,) = page.context.cookies()
+    assert cookie["secure"] and cookie["name"].startswith("__Host-")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert page.context.cookies() == []
 
 
 @pytest.mark.slow
-def test_overlaid_curves_are_the_jobs_metrics(running_site, page):
-    X, y = make_data(100)
-    labelled = X, [MARKUP if each else "plain" for each in y]
-    other = running_site.client.train(labelled, name="other", epochs=3, order="fixed")
-    good = running_site.client.fetch("good")
-    running_site.sign_in(page, "#job=other")
-    expect(page.locator("#spec")).to_contain_text(MARKUP)
-    expect(page.locator("#spec")).to_contain_text("orderfixed")
-    page.get_by_role("checkbox", name="Overlay good").click()
-    expect(page.locator("#legend")).to_contain_text("good")
+def test_the_empty_pages_commands_run_as_they_are(tmp_path, page):
+    scripts = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    shell = {"shell": True, "env": os.environ | scripts, "cwd": tmp_path}
+    with Site(tmp_path / "it's mine") as site:
+        site.start_master(
+            "--take-over-as", "one"
+        )  # which keeps the jobs apart from the credentials
+        site.sign_in(page)
+        train, work = (page.locator(f"#{card} code").inner_text() for card in ("jobs", "workers"))
+        worker = subprocess.Popen(work, start_new_session=True, **shell)
+        try:
+            subprocess.run(train, check=True, **shell)
+        finally:
+            send(worker, signal.SIGTERM)
+            worker.wait()
+        expect(page.locator("#summary")).to_contain_text("succeeded")
+        expect(page.locator("#spec")).to_contain_text(re.compile("data(sample:)?digits"))
 
-    def column(result, key):
-        return [each[key] for each in result.metrics]
 
-    assert [each["y"] for each in curves(page, "score-chart")] == [
-        column(other, "train_accuracy"),
-        column(good, "train_accuracy"),
-        column(good, "test_accuracy"),
-    ]
-    page.get_by_label("Horizontal axis").select_option("step")
-    page.get_by_label("Score", exact=True).select_option("auc")
-    (auc,) = curves(page, "score-chart")
-    assert (auc["x"], auc["y"]) == (column(good, "step"), column(good, "test_auc"))
+@pytest.mark.slow
+def test_jobs_are_found_and_opened_and_a_missing_one_is_not_replaced(site, page):
+    site.start_master()
+    for number in range(14):
+        site.submit(f"trial {number}", order="fixed" if number == 1 else "global")
+    for number in (1, 2):
+        site.client.cancel(f"trial {number}")
+    page.set_viewport_size({"width": 1280, "height": 500})
+    site.sign_in(page)
+    names = page.locator("#jobs .name")
+    expect(names).to_have_count(10)
+    assert page.locator("#jobs th").nth(1).inner_text() == "Job"
+    expect(page.locator("#summary")).not_to_be_in_viewport()
+    page.get_by_role("link", name="trial 12").click()
+    expect(page.locator("#summary h2")).to_have_text("trial 12")
+    expect(page.locator("#summary")).to_be_in_viewport(ratio=1)
+
+    page.get_by_label("State").select_option("cancelled")
+    expect(names).to_have_text(["trial 2", "trial 1"])
+    expect(page.locator("#verdict")).to_contain_text("12 jobs waiting")
+    page.get_by_label("Search jobs").fill("FIXED trial")
+    expect(names).to_have_text(["trial 1"])
+    page.get_by_label("State").select_option("unfinished")
+    expect(page.locator("#jobs")).to_contain_text("No job matches")
+
+    page.goto(f"https://{site.http}/#{urlencode({'job': MARKUP})}")
+    expect(page.locator("#missing")).to_contain_text(f"There is no job named {MARKUP}")
+    expect(page.locator("#missing")).to_be_in_viewport()
+    expect(page.locator("#detail")).to_be_hidden()
+    site.submit(MARKUP)
+    expect(page.locator("#summary h2")).to_have_text(MARKUP)
+    expect(page.locator("#missing")).to_be_hidden()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_the_headline_tells_of_failed_stalled_and_unsaved_jobs(site, page, tmp_path):
+    verdict, brake = page.locator("#verdict"), tmp_path / "brake"
+    site.start_master()
+    cache = ["--cache-dir", tmp_path / "cache", "--name", "held"]
+    rigged = ["tests.faults.rigged_worker", *site.options, *cache]
+    site.spawn("held", *rigged, env={"BRAKE": str(brake), "PYTHONPATH": str(ROOT)})
+    site.submit("bad", model="linear", lr=1e30, scale="none", epochs=50)
+    list(site.client.watch("bad"))
+    site.submit("long", **ENDLESS)
+    site.await_step("long", HELD_AT)
+    site.sign_in(page)
+    expect(verdict).to_contain_text("1 job failed in the last 10 min1 job running")
+    verdict.get_by_role("link").click()
+    expect(page.locator("#summary h2")).to_have_text("bad")
+    site.client.delete("bad")
+    expect(verdict).to_contain_text("Training is healthy")
+    expect(page.locator("#missing")).to_contain_text("There is no job named bad")
+
+    brake.touch()
+    expect(verdict).to_contain_text("1 job stalled")
+    assert page.title() == "1 job stalled · Croupier"
+    verdict.get_by_role("link").click()
+    expect(page.locator("#summary .notice")).to_contain_text("Waiting for held")
+
+    # With no file allowed to grow, the master is as good as out of disk.
+    usual = resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    brake.unlink()
+    expect(verdict).to_contain_text("1 job cannot be saved")
+    expect(page.locator("#summary .notice")).to_contain_text("The master cannot save this job")
+    resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE, usual)
+    expect(verdict).to_contain_text("Training is healthy")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 // The learning curves of the chosen jobs, with their legend and hover box.
 
+import { changeSetting, setting } from "./address.js";
 import { byId, colour, fill, h, show, swatch } from "./dom.js";
 import { SCORES, number, option, percentage, whole } from "./format.js";
 import { isUnfinished } from "./overview.js";
@@ -9,6 +10,9 @@ const AXES = { epoch: "epoch", step: "step", train_seconds: "seconds in steps" }
 const plots = { loss: new Plot(byId("loss-chart")), score: new Plot(byId("score-chart")) };
 
 let drawn = "";
+
+for (const id of ["axis", "score"]) byId(id).addEventListener("change", ({ target }) => changeSetting(id, target.value));
+byId("logarithmic").addEventListener("change", ({ target }) => changeSetting("scale", target.checked && "log"));
 
 const hasSplit = (jobs, split) =>
   jobs.some((job) => Object.keys(job.evaluations[0] ?? {}).some((key) => key.startsWith(`${split}_`)));
@@ -88,7 +92,11 @@ export function showCharts(jobs) {
   fill(byId("score"), scores.map(([key, label]) => h("option", { value: key }, label)));
   if (!anything) return;
 
-  const [axis, score, logarithmic] = [byId("axis").value, byId("score").value, byId("logarithmic").checked];
+  // A score that these jobs lack stays in the address, for the next that have it.
+  const among = (keys, wanted) => (keys.includes(wanted) ? wanted : (keys[0] ?? ""));
+  const axis = (byId("axis").value = among(Object.keys(AXES), setting("axis")));
+  const score = (byId("score").value = among(scores.map(([key]) => key), setting("score")));
+  const logarithmic = (byId("logarithmic").checked = setting("scale") === "log");
   const view = JSON.stringify([jobs.map((job) => [job.name, job.created]), axis]);
   const data = jobs.map((job) => [job.evaluations.at(-1)?.step, job.losses.at(-1)]);
   const wanted = JSON.stringify([view, score, logarithmic, data]);

@@ -65,7 +65,7 @@ export function show(id, visible) {
 }
 
 export function table(header, rows) {
-  const cells = header.map((each) => (each instanceof Node ? each : h("th", each)));
+  const cells = present(header).map((each) => (each instanceof Node ? each : h("th", each)));
   return h("div.scroll", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
 }
 

@@ -1,5 +1,6 @@
 // One job: its figures, its shards, its steps' time, its timeline and its spec.
 
+import { actions } from "./actions.js";
 import { byId, colour, fill, fillFor, h, heading, swatch, table } from "./dom.js";
 import { count, done, duration, firstLine, headline, number, option, rate, whole } from "./format.js";
 import { badge, eventList, isUnfinished, tone, trouble } from "./overview.js";
@@ -18,9 +19,9 @@ function summary(job) {
   const epoch = Math.min(Math.ceil(job.step / job.steps_per_epoch), job.spec.epochs);
   const rowsPerSecond = (job.steps_per_second * job.rows) / job.steps_per_epoch;
   const [problem, ...details] = trouble(job).split("\n");
-  const facts = [job.model, count(job.rows, "row"), job.features && count(job.features, "feature")].filter(Boolean).join(" · ");
+  const facts = [job.model, job.data_name, count(job.rows, "row"), job.features && count(job.features, "feature")].filter(Boolean).join(" · ");
   return [
-    h("div.heading", h("h2.title", job.name), badge(job), h("span.faint", facts)),
+    h("div.heading", h("h2.title", job.name), badge(job), h("span.faint", facts), actions(job)),
     problem && h(`div.notice.${job.storage_error ? "bad" : tone(job)}`,
       h("p", problem), details.length && h("pre", details.join("\n"))),
     (job.step || !problem) && h("dl.figures",
@@ -61,15 +62,17 @@ function shards(job) {
   const cell = (_, k) => holders.has(k)
     ? h("span.held", { title: `Shard ${k}: ${holders.get(k)}`, style: { background: paint(holders.get(k)) } }, numbered && `${k}`)
     : h("span", { title: `Shard ${k}` }, numbered && `${k}`);
+  const classed = job.shares.some((share) => share.arithmetic);
   const rows = job.shares.map((share) => h("tr",
     h("td.words", swatch(share.shards.length ? paint(share.worker) : "var(--line)"), share.worker),
     h(share.reason ? "td.words.faint" : "td.words", { title: share.reason }, firstLine(share.reason) || share.ranges),
+    classed && h("td.faint", share.arithmetic || "–"),
     h("td.tight.right", share.answer_seconds ? duration(share.answer_seconds) : "–")));
   return [
     title,
     h(numbered ? "div.deck" : "div.deck.small", Array.from({ length: job.spec.shards }, cell)),
     rows.length
-      ? table(["Worker", "Shards", h("th.right", "Answers in")], rows)
+      ? table(["Worker", "Shards", classed && "Arithmetic", h("th.right", "Answers in")], rows)
       : h("p.empty", "No worker holds a shard."),
     job.spreading && h("p.spreading.faint", job.spreading),
   ];
@@ -104,6 +107,7 @@ function spec(job) {
     h("dl.spec",
       options.map(([name, value]) => pair(name.replaceAll("_", " "), value)),
       job.label_count && pair("classes", job.labels.join(", ") + (more ? ` and ${more} more` : ""), "div.wide"),
+      job.data_name && pair("data", job.data_name, "div.wide"),
       pair("data set", job.dataset, "div.wide"),
       job.weights_sha256 && pair("weights sha256", job.weights_sha256, "div.wide")),
     h("ul.notes.faint", job.notes.map((note) => h("li", note))),

@@ -1,8 +1,9 @@
 // Asks the master what is new, every two seconds while the page is visible, and shows it.
-// The chosen jobs are in the address's fragment, so a view can be bookmarked.
 
+import { askToCancel, cancel, setProof } from "./actions.js";
+import { changeSetting, linkTo, namedJobs, setting } from "./address.js";
 import { showCharts } from "./charts.js";
-import { byId, show } from "./dom.js";
+import { byId, fill, h, show } from "./dom.js";
 import { clock } from "./format.js";
 import { showJob } from "./job.js";
 import { isUnfinished, showOverview, showVerdict } from "./overview.js";
@@ -16,14 +17,14 @@ const POINTS_KEPT = 1000;
 let overview = null;
 let events = [];
 let jobsShown = 10;
+// By name. Null for a job that the master does not have.
 const details = new Map();
+// Set from when a job is opened until it has been brought into view.
+let opening = namedJobs().length > 0;
 
 function chosenNames() {
-  const named = [...new Set(new URLSearchParams(location.hash.slice(1)).getAll("job"))];
-  return named.length ? named : (overview?.jobs.slice(0, 1).map((job) => job.name) ?? []);
+  return namedJobs().length ? namedJobs() : (overview?.jobs.slice(0, 1).map((job) => job.name) ?? []);
 }
-
-const fragment = (names) => `#${new URLSearchParams(names.map((name) => ["job", name]))}`;
 
 /** Null if there is no such thing. */
 async function ask(path, query) {
@@ -49,19 +50,20 @@ async function refreshJob(name) {
   const before = known && !replaced ? known : { evaluations: [], events: [], latest_event: 0 };
   const after_step = before.evaluations.at(-1)?.step ?? 0;
   const job = await ask("job", { name, after_step, after_event: before.latest_event });
-  if (!job) {
-    details.delete(name);
-    history.replaceState(null, "", fragment(chosenNames().filter((each) => each !== name)));
-    return;
+  if (job) {
+    job.evaluations = thinned([...before.evaluations, ...job.evaluations]);
+    job.events = [...before.events, ...job.events].slice(-EVENTS_KEPT);
   }
-  job.evaluations = thinned([...before.evaluations, ...job.evaluations]);
-  job.events = [...before.events, ...job.events].slice(-EVENTS_KEPT);
   details.set(name, job);
 }
 
 async function refresh() {
   const after_event = overview?.latest_event ?? 0;
-  overview = await ask("overview", { jobs: jobsShown, after_event });
+  const [search, state] = [setting("search"), byId("state").value];
+  const reply = await ask("overview", { jobs: jobsShown, search, state, after_event });
+  if (!reply) throw new TypeError("not found"); // a proxy's answer while the master is away
+  overview = { ...reply, filtered: Boolean(search || state) };
+  setProof(overview.proof);
   events = [...events, ...overview.events].slice(-EVENTS_KEPT);
   const chosen = chosenNames();
   const outdated = overview.events.some(({ kind }) => kind === "deleted" || kind === "started");
@@ -72,12 +74,24 @@ async function refresh() {
 }
 
 function render() {
-  const jobs = chosenNames().map((name) => details.get(name)).filter(Boolean);
+  const chosen = chosenNames();
+  const jobs = chosen.map((name) => details.get(name)).filter(Boolean);
+  const missing = chosen.filter((name) => details.get(name) === null);
   showOverview(overview, events, jobs.map((job) => job.name), jobsShown);
+  show("missing", missing.length > 0);
+  fill(byId("missing"), missing.map((name) =>
+    h("p.notice.warn", "There is no job named ", h("b", name), ". It may have been deleted, or belong to another master. ",
+      h("a", { href: linkTo(chosen.filter((each) => each !== name)) }, "Dismiss"))));
   show("detail", jobs.length > 0);
   if (jobs.length) {
     showJob(jobs[0]);
     showCharts(jobs);
+  }
+  if (opening && chosen.every((name) => details.has(name))) {
+    opening = false;
+    // The curves too, if both fit.
+    for (const id of missing.length ? ["missing"] : ["curves", "summary"]) byId(id).scrollIntoView({ block: "nearest" });
+    byId("summary").focus({ preventScroll: true });
   }
 }
 
@@ -108,19 +122,56 @@ function pollNow() {
   wake();
 }
 
-document.addEventListener("click", ({ target }) => {
-  const name = target.closest("[data-overlay]")?.dataset.overlay;
-  if (name !== undefined) {
+/** A link, or the browser's Back, may have changed the address. */
+function followAddress() {
+  byId("search").value = setting("search");
+  byId("state").value = setting("state");
+  byId("state").value ||= ""; // for a state that is not on the list
+  pollNow();
+}
+
+// By the data- attribute of what was clicked.
+const CLICKS = {
+  overlay(name) {
     const chosen = chosenNames();
-    location.hash = fragment(chosen.includes(name) ? chosen.filter((each) => each !== name) : [...chosen, name]);
-  } else if (target.closest("[data-more]")) {
+    history.pushState(null, "", linkTo(chosen.includes(name) ? chosen.filter((each) => each !== name) : [...chosen, name]));
+    pollNow();
+  },
+  open() {
+    opening = true; // the address does not change if the job is open already
+    setTimeout(pollNow);
+  },
+  more() {
     jobsShown *= 3;
     pollNow();
+  },
+  cancel: (name) => askToCancel(details.get(name)),
+  async copy(text, button) {
+    await navigator.clipboard.writeText(text);
+    fill(button, "Copied");
+    setTimeout(() => fill(button, "Copy"), POLL_EVERY_MS);
+  },
+};
+
+document.addEventListener("click", ({ target }) => {
+  for (const [name, act] of Object.entries(CLICKS)) {
+    const node = target.closest(`[data-${name}]`);
+    if (node) act(node.dataset[name], node);
   }
 });
+byId("filters").addEventListener("input", ({ target }) => {
+  changeSetting(target.id, target.value);
+  pollNow();
+});
+byId("cancel-confirm").addEventListener("click", () => cancel().then(pollNow));
 byId("curves").addEventListener("change", () => overview && render());
-addEventListener("hashchange", pollNow);
+addEventListener("hashchange", () => {
+  opening = namedJobs().length > 0;
+  followAddress();
+});
 document.addEventListener("visibilitychange", pollNow);
+
+followAddress();
 
 for (;;) {
   wanted = false;

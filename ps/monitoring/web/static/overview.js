@@ -1,12 +1,14 @@
 // The whole cluster: the verdict, the list of jobs, the workers and the timeline.
 
+import { linkTo } from "./address.js";
 import { byId, colour, fill, fillFor, h, heading, show, swatch, table } from "./dom.js";
-import { clock, count, done, duration, firstLine, headline, number, sentence } from "./format.js";
+import { clock, count, done, duration, firstLine, headline, number, sentence, whole } from "./format.js";
 
-const RECENT_S = 600;
+const NAME_END = 10;
 const TONES = {
   running: "good", succeeded: "done", waiting: "warn", stalled: "bad", failed: "bad",
-  joined: "good", left: "bad", crash: "bad", error: "bad", slow: "warn", started: "warn", resumed: "warn",
+  joined: "good", left: "bad", crash: "bad", error: "bad", audit: "bad",
+  slow: "warn", mix: "warn", started: "warn", resumed: "warn",
 };
 
 export const isUnfinished = (job) => job.state === "running" || job.state === "waiting";
@@ -19,33 +21,38 @@ export function trouble(job) {
   return [sentence(job.reason), job.stalled && job.diagnosis, storage].filter(Boolean).join("\n");
 }
 
-export function showVerdict(shade, text, aside) {
-  fill(byId("verdict"), h(`strong.badge.${shade}`, text), h("span.faint", aside));
+const opener = (name) => ({ href: linkTo([name]), "data-open": "" });
+
+/** With a `job`, the verdict is a link to it. */
+export function showVerdict(shade, text, aside, job) {
+  const verdict = job ? h(`a.badge.${shade}`, opener(job), text) : h(`strong.badge.${shade}`, text);
+  fill(byId("verdict"), verdict, h("span.faint", aside));
   const title = `${text} · Croupier`;
   if (document.title !== title) document.title = title;
 }
 
 /** The worst thing that is true, and the counts behind it. */
-function verdict({ jobs, unfinished, worker_count, now }, events) {
-  const having = (test) => jobs.filter(test).length;
-  const lately = (kind) => events.filter((each) => each.kind === kind && now - each.time < RECENT_S);
-  const running = having((job) => job.state === "running");
-  const [stalled, unsaved] = [having((job) => job.stalled), having((job) => job.storage_error)];
-  // A failure stops being the headline once someone has submitted another job.
-  const lastCreated = lately("created").at(-1)?.number ?? 0;
-  const unanswered = lately("failed").filter((each) => each.number > lastCreated).length;
-  const failed = Math.min(unanswered, having((job) => job.state === "failed"));
-  const lost = lately("left").length;
+function verdict({ unfinished, running, stalled, unsaved, worker_count, recent }) {
+  const { left, failed, audit } = recent;
+  const lately = `in the last ${recent.seconds / 60} min`;
   const counts = [
     `${count(running, "job")} running`,
+    unfinished > running && `${whole(unfinished - running)} waiting`,
     count(worker_count, "worker"),
-    lost && `${count(lost, "disconnection")} in the last ${RECENT_S / 60} min`,
+    left.count && `${count(left.count, "disconnection")} ${lately}`,
   ].filter(Boolean).join(" · ");
-  if (stalled) return ["bad", `${count(stalled, "job")} stalled`, counts];
-  if (unsaved) return ["bad", `${count(unsaved, "job")} cannot be saved`, counts];
-  if (failed) return ["bad", `${count(failed, "job")} just failed`, counts];
+  if (stalled.length) return ["bad", `${count(stalled.length, "job")} stalled`, counts, stalled[0]];
+  if (unsaved.length) return ["bad", `${count(unsaved.length, "job")} cannot be saved`, counts, unsaved[0]];
+  if (failed.count) return ["bad", `${count(failed.count, "job")} failed ${lately}`, counts, failed.job];
+  if (audit.count) return ["bad", `Audits found ${count(audit.count, "problem")} ${lately}`, counts, audit.job];
   if (unfinished > running) return ["warn", `${count(unfinished - running, "job")} waiting`, counts];
   return running ? ["good", "Training is healthy", counts] : ["plain", "Idle", counts];
+}
+
+/** A long name is cut in the middle, since names that start alike tend to differ at the end. */
+function nameLink(name) {
+  const [start, end] = [[...name].slice(0, -NAME_END).join(""), [...name].slice(-NAME_END).join("")];
+  return h("a", { ...opener(name), title: name, "aria-label": name }, h("span", start), h("span", end));
 }
 
 function jobRow(job, chosen) {
@@ -56,10 +63,9 @@ function jobRow(job, chosen) {
     "data-overlay": job.name, role: "checkbox", "aria-checked": String(place >= 0),
     "aria-label": `Overlay ${job.name}`, title: "Overlay this job's curves",
   };
-  const link = { href: `#${new URLSearchParams({ job: job.name })}`, title: job.name };
   return h(place === 0 ? "tr.chosen" : "tr",
     h("td.tight", h("button.toggle", toggle, place >= 0 && swatch(colour(place)))),
-    h("td.name", h("a", link, job.name)),
+    h("td.name", nameLink(job.name)),
     h("td.tight", badge(job)),
     h("td.tight", h(`span.bar.${tone(job)}`, h("span", { style: { width: done(job) } })), done(job)),
     problem
@@ -73,34 +79,47 @@ function jobRow(job, chosen) {
     h("td.tight.faint.right", clock(job.created)));
 }
 
-function jobList({ jobs }, chosen, shown) {
+/** Ready to paste: beside the master, and elsewhere if it can be reached from there. */
+function commands(start, { options, port }) {
+  const command = (where, text) =>
+    h("div.command", h("p", where), h("code", text), navigator.clipboard && h("button", { "data-copy": text }, "Copy"));
+  // A shell would take an IPv6 address's brackets for a pattern.
+  const address = `${location.hostname}:${port}`.replace(/^\[.*/, "'$&'");
+  return [
+    command("On the master's machine, or in its container:", `${start} ${options}`),
+    port && command("Elsewhere, beside a copy of its credentials folder:", `${start} --address ${address} --credentials credentials`),
+  ];
+}
+
+function jobList({ jobs, connect, filtered }, chosen, shown) {
+  if (!jobs.length && filtered) return h("p.empty", "No job matches.");
   if (!jobs.length) {
     return h("div.empty.welcome", h("h2", "No jobs yet"),
       h("p", "Submit one, and its curves will appear here."),
-      h("code", "croupier train sample:digits --address HOST:PORT --credentials DIR"));
+      commands("croupier train sample:digits", connect));
   }
-  const header = ["", "Job", "State", "Progress", "Time left", "Objective", "Score", "Model", h("th.right", "Created")];
+  const header = [h("th"), "Job", "State", "Progress", "Time left", "Objective", "Score", "Model", h("th.right", "Created")];
   return [
-    heading("Jobs", jobs.length > 1 && "Tick several to overlay their curves"),
     table(header, jobs.slice(0, shown).map((job) => jobRow(job, chosen))),
     jobs.length > shown && h("button.more", { "data-more": "" }, "Show more"),
   ];
 }
 
-function workerList({ workers, worker_count }) {
+function workerList({ workers, worker_count, connect }) {
   const holding = ({ job, ranges, reason }) =>
     h("div", job, " ", h("span.faint", firstLine(reason) || ranges));
+  const classed = workers.some((worker) => worker.arithmetic);
   const rows = workers.map((worker) => h("tr",
     h("td.words", worker.name),
     h("td.words", worker.holdings.length ? worker.holdings.map(holding) : h("span.faint", "idle")),
+    classed && h("td.faint", worker.arithmetic || "–"),
     h("td.model.faint", { title: worker.cpu }, worker.device === "cpu" ? worker.cpu : worker.device)));
   const part = worker_count > rows.length ? `the first ${rows.length} of ` : "";
   return [
     heading("All workers", rows.length && `${part}${worker_count} connected`),
     rows.length
-      ? table(["Worker", "Shards", "Computes on"], rows)
-      : h("div.empty", h("p", "No worker is connected."),
-          h("code", "croupier-worker --address HOST:PORT --credentials DIR")),
+      ? table(["Worker", "Shards", classed && "Arithmetic", "Computes on"], rows)
+      : h("div.empty", h("p", "No worker is connected."), commands("croupier-worker", connect)),
   ];
 }
 
@@ -112,9 +131,10 @@ export function eventList(events) {
 }
 
 export function showOverview(overview, events, chosen, shown) {
-  showVerdict(...verdict(overview, events));
-  fill(byId("jobs"), jobList(overview, chosen, shown));
-  fillFor([overview.workers, overview.worker_count], byId("workers"), () => workerList(overview));
+  showVerdict(...verdict(overview));
+  show("filters", overview.jobs.length > 0 || overview.filtered);
+  fill(byId("job-list"), jobList(overview, chosen, shown));
+  fillFor([overview.workers, overview.worker_count, overview.connect], byId("workers"), () => workerList(overview));
   fillFor(events.at(-1), byId("events"), () => [heading("Cluster timeline"), eventList(events)]);
   show("jobs", true);
   show("cluster", true);

@@ -29,7 +29,7 @@ function logTicks(low, high, most) {
 export function scale(values, { logarithmic = false, margin = 0 } = {}) {
   const warp = logarithmic ? Math.log10 : Number;
   let [low, high] = [Math.min, Math.max].map((pick) => warp(values.reduce((a, b) => pick(a, b))));
-  const flat = high - low <= 1e-9 * Math.abs(high) + 1e-300;
+  const flat = high - low <= (logarithmic ? 1e-9 : 1e-9 * Math.abs(high) + 1e-300);
   const room = flat ? (logarithmic ? 0.1 : 0.1 * Math.abs(high) || 1) : margin * (high - low);
   [low, high] = [low - room, high + room];
   return {
