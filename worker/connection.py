@@ -17,6 +17,7 @@ from croupier.errors import AccessError, CroupierError, StateError, UnreachableE
 from croupier.rpc.channels import WORKER_PROTOCOL, call_metadata, open_channel
 from croupier.rpc.credentials import read_credentials
 from croupier.rpc.paced_channels import PacedChannel, PacedStream
+from croupier.rpc.proxies import proxy_error
 from croupier.rpc.status import FIRST_PAUSE_S, retry
 from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, JobProcess, ToWorker
 from croupier.v1.worker_pb2_grpc import WorkersStub
@@ -30,6 +31,10 @@ from worker.supervisor import REFUSED
 
 _WORK = "/croupier.v1.Workers/Work"
 _WELCOME_WITHIN_S = 10.0
+# The call may still be open, if it was the connection for rows that broke.
+_STATUS_WITHIN_S = 0.1
+# What grpc.aio puts in place of the real status when a call ends during a write.
+_FAILED_WRITE = 'Failed "execute_batch"'
 # No warning comes sooner than this, since the master may still be starting.
 _QUIET_FOR_S = 2.0
 # How grpc.aio reports a call that ended while it was in use.
@@ -104,6 +109,21 @@ async def _connect(resources: Resources, hello: Hello) -> None:
             stub = WorkersStub(PacedChannel(bulk, metadata))
             with suppress(*_LOST):
                 await Session(resources, call, stub, metadata).run(welcome)
+            await _explain_end(call, settings.address)
+
+
+async def _explain_end(call: Any, address: str) -> None:
+    """A proxy's limit may end every connection at the same push, and only this line would say so."""
+    with suppress(TimeoutError, *_ENDED):
+        async with asyncio.timeout(_STATUS_WITHIN_S):
+            status = grpc.aio.AioRpcError(await call.code(), details=await call.details())
+        if error := proxy_error(status, address):
+            log.warning("The connection ended: %s", error)
+        elif (status.details() or "").startswith(_FAILED_WRITE):
+            log.warning(
+                "The connection ended during a push. If this recurs behind a proxy, lift its limit "
+                "on the size of a request (in nginx, `client_max_body_size 0`)"
+            )
 
 
 async def _handshake(call: Any, hello: Hello, address: str) -> ToWorker:

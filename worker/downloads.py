@@ -43,7 +43,7 @@ class Downloader:
                 raise StaleRequestError(error.details()) from None
             if is_lost_connection(error):
                 raise ConnectionLostError(error.details()) from None
-            raise error_of(error, "the master") from None
+            raise error_of(error, "the master's address") from None
         except ValueError as error:  # the channel has been closed
             raise ConnectionLostError(str(error)) from None
 

@@ -87,7 +87,11 @@ class PacedStream:
         self._call = channel.stream_stream(path)(metadata=(*metadata, _PACED))
         self._acknowledge = _acknowledger(channel, metadata)
         self._window, self._fragments = Window(), Fragments()
-        self.cancel = self._call.cancel
+        self.cancel, self.code, self.details = (
+            self._call.cancel,
+            self._call.code,
+            self._call.details,
+        )
 
     async def read(self) -> Any:
         while (frame := await self._call.read()) is not grpc.aio.EOF:
@@ -95,7 +99,8 @@ class PacedStream:
             if message is not None:
                 self._window.empty()
                 return message
-            await self._acknowledge(ticket)
+            if ticket != NO_TICKET:  # a heartbeat has none
+                await self._acknowledge(ticket)
         return frame
 
     def write(self, message: bytes) -> Awaitable[None]:

@@ -22,6 +22,8 @@ _MOST_GROWTH, _LEAST_GROWTH = 4.0, 0.25
 _FRAGMENT, _LAST_FRAGMENT = b"\0", b"\1"
 TICKET_BYTES = 8
 NO_TICKET = bytes(TICKET_BYTES)
+# Begins a message without saying anything yet, so that an idle call has data to send.
+EMPTY_FRAGMENT = _FRAGMENT + NO_TICKET
 
 
 class Window:
@@ -67,6 +69,8 @@ class Fragments:
         mark = frame[:1]
         if mark != _FRAGMENT and mark != _LAST_FRAGMENT:
             return frame, NO_TICKET
+        if frame == EMPTY_FRAGMENT:
+            return None, NO_TICKET
         start = 1 + TICKET_BYTES if mark == _FRAGMENT else 1
         self._parts.append(memoryview(frame)[start:])
         self._length += len(self._parts[-1])

@@ -10,6 +10,7 @@ from grpc import RpcError, StatusCode
 
 from croupier import errors, limits
 from croupier.base.tensorfile import error_number
+from croupier.rpc.proxies import proxy_error
 
 _ERRORS: dict[Any, type[errors.CroupierError]] = {
     StatusCode.RESOURCE_EXHAUSTED: errors.LimitError,
@@ -25,7 +26,20 @@ _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What a call ends with when the master stops, or the connection to it breaks.
 _CONNECTION_LOST = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED)
 _COPY_AGAIN = "Copy the master's credentials folder again"
-_WRONG_NAME = "the certificate of {address} lacks the name in the file server-name. " + _COPY_AGAIN
+_OR_PROXY = (
+    _COPY_AGAIN + ". Behind a proxy that ends TLS, the folder must fit the proxy's certificate"
+)
+_WRONG_NAME = (
+    "the certificate of {address} lacks the name that the files server-name and other-names lead "
+    "to expect. " + _OR_PROXY
+)
+_WRONG_KEY = (
+    "{address} offers no kind of key or cipher that gRPC takes. Give it a certificate with an RSA, "
+    "P-256 or P-384 key"
+)
+_NOT_GRPC = (
+    "{address} speaks TLS but not gRPC. Is it the master's web page, or a proxy without HTTP/2?"
+)
 # gRPC tells these apart only in its text. The first that matches counts.
 _TLS_FAULTS = {
     "certificate has expired": (
@@ -34,12 +48,19 @@ _TLS_FAULTS = {
     ),
     "not yet valid": "the certificate of {address} is not valid yet. Check both machines' clocks",
     "CERTIFICATE_VERIFY_FAILED": (
-        "the certificate of {address} is not signed by the authority in ca.pem. " + _COPY_AGAIN
+        "the certificate of {address} is not signed by the authority in ca.pem. " + _OR_PROXY
     ),
     "Hostname Verification": _WRONG_NAME,
     "not in peer certificate": _WRONG_NAME,
     "create security handshaker": "the certificate in ca.pem is damaged. " + _COPY_AGAIN,
-    "ALPN": "{address} speaks TLS but not gRPC. Is it the address of the master's web page?",
+    "UNRECOGNIZED_NAME": (
+        "{address} does not serve the name that was sent as SNI. Put the proxy's host name in the "
+        "file server-name"
+    ),
+    "HANDSHAKE_FAILURE": _WRONG_KEY,
+    "PUBLIC_KEY_DECODE_ERROR": _WRONG_KEY,
+    "ALPN": _NOT_GRPC,
+    "NO_APPLICATION_PROTOCOL": _NOT_GRPC,
     "WRONG_VERSION_NUMBER": (
         "{address} does not speak TLS, but the credentials expect it. Check the address, and "
         "whether the master runs with --no-tls"
@@ -65,11 +86,15 @@ def code_of(error: errors.CroupierError) -> Any:
 
 def is_lost_connection(failure: Any) -> bool:
     """Any other failure, such as a message past the size limit, would recur on a new connection."""
+    if error := proxy_error(failure, ""):
+        return isinstance(error, errors.UnreachableError)
     return failure.code() in _CONNECTION_LOST
 
 
 def error_of(failure: Any, address: str) -> errors.CroupierError:
     """Turns a failed call into an error that says whether address, token or certificate is wrong."""
+    if error := proxy_error(failure, address):
+        return error
     code, details = failure.code(), failure.details() or ""
     if code == StatusCode.UNIMPLEMENTED:
         return errors.StateError(f"{address} is not a Croupier master of a compatible version")

@@ -3,14 +3,18 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import grpc
 
 from croupier.rpc.channels import PACED_KEY
-from croupier.rpc.pacing import TICKET_BYTES, Fragments, Window
+from croupier.rpc.pacing import EMPTY_FRAGMENT, TICKET_BYTES, Fragments, Window
 from ps.security.guard import with_status
+
+# Most proxies end a call that carries no data for a minute or so, and do not count pings as data.
+# The silence is checked this often, so it lasts twice as long at most.
+HEARTBEAT_S = 10.0
 
 
 class Pacer(grpc.aio.ServerInterceptor):  # type: ignore[misc]
@@ -38,7 +42,11 @@ class Pacer(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     @with_status
     async def _serve(self, handler: Any, context: Any) -> None:
         if handler.stream_stream:
-            await handler.stream_stream(None, context)
+            heartbeats = asyncio.create_task(context.send_heartbeats())
+            try:
+                await handler.stream_stream(None, context)
+            finally:
+                heartbeats.cancel()
         elif handler.stream_unary:
             await context.write(await handler.stream_unary(None, context))
         elif (request := await context.read()) is not grpc.aio.EOF:
@@ -53,6 +61,8 @@ class _PacedContext:
         self._parse = handler.request_deserializer or bytes
         self._serialise = handler.response_serializer or bytes
         self._window, self._fragments = Window(), Fragments()
+        self._writing = asyncio.Lock()  # gRPC takes one write at a time
+        self._has_written = self._message_begun = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
@@ -64,9 +74,25 @@ class _PacedContext:
                 return self._parse(message)
         return frame
 
-    def write(self, reply: Any) -> Awaitable[None]:
-        admitted = self._window.admits(len(message := self._serialise(reply)))
-        return self._context.write(message) if admitted else self._write_fragments(message)
+    async def write(self, reply: Any) -> None:
+        message = self._serialise(reply)
+        async with self._writing:
+            if self._message_begun or not self._window.admits(len(message)):
+                await self._write_fragments(message)
+            else:
+                await self._context.write(message)
+            self._has_written, self._message_begun = True, False
+
+    async def send_heartbeats(self) -> None:
+        """A worker's call is silent while it has no job, and while it computes a long step."""
+        with suppress(grpc.aio.BaseError):  # the call has ended, as its handler will find
+            while True:
+                self._has_written = False
+                await asyncio.sleep(HEARTBEAT_S)
+                async with self._writing:
+                    if not self._has_written:
+                        self._message_begun = True
+                        await self._context.write(EMPTY_FRAGMENT)
 
     async def _write_fragments(self, message: bytes) -> None:
         ticket = secrets.token_bytes(TICKET_BYTES)
