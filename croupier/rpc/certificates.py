@@ -20,10 +20,14 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from croupier.errors import InputError
 
-# What Croupier's own clients look for in the leaf, whatever address they dial.
+# What Croupier's own clients look for in the leaf, unless they dial one of its further names.
 OWN_NAME = "croupier-ps"
+# Beside --tls-cert, a file of this name holds the key with which the master renews that certificate.
+# No other tool uses the name, so an operator's own authority is never taken up by accident.
+RENEWAL_FILE = "croupier-authority.pem"
 # `ps` is the service under both compose and Kubernetes.
 _USUAL_NAMES = (OWN_NAME, "localhost", "127.0.0.1", "::1", "ps")
+_SERVICE_NAME = re.compile(r"ps\.[^.]+(\.svc(\.cluster\.local)?)?")
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _LEAF_LIFE = timedelta(days=820)  # macOS refuses a leaf that lives over 825 days
 _CLOCK_SKEW = timedelta(days=1)
@@ -55,6 +59,10 @@ class KeyPair:
     def key_pem(self) -> bytes:
         return self.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
+    @property
+    def pem(self) -> bytes:
+        return self.key_pem + self.certificate_pem
+
 
 def leaf_names(extra: Iterable[str], namespace: str = "croupier") -> Names:
     """`namespace` is the Kubernetes namespace of the service."""
@@ -78,6 +86,13 @@ def names_in(certificate: x509.Certificate) -> Names:
     except x509.ExtensionNotFound:
         return []
     return [each for each in extension.value if isinstance(each, x509.DNSName | x509.IPAddress)]
+
+
+def further_names(certificate: x509.Certificate, given: Iterable[str]) -> tuple[str, ...]:
+    """Its host names, less those that every self-made leaf has, unless they were `given` as well."""
+    hosts = {name.value.lower() for name in names_in(certificate) if isinstance(name, x509.DNSName)}
+    usual = {host for host in hosts if host in _USUAL_NAMES or _SERVICE_NAME.fullmatch(host)}
+    return tuple(sorted(hosts - (usual - {name.lower() for name in given})))
 
 
 def time_left(certificate: x509.Certificate) -> timedelta:

@@ -5,7 +5,7 @@ from typing import Any
 import grpc
 
 from croupier import limits
-from croupier.rpc.addresses import check_address
+from croupier.rpc.addresses import check_address, host_of
 from croupier.rpc.credentials import Credentials
 
 API_VERSION, API_VERSION_KEY = "1", "croupier-api"
@@ -64,7 +64,9 @@ def open_channel(address: str, credentials: Credentials, api: Any = grpc) -> Any
     check_address("--address", address)
     if credentials.authority is None:
         return api.insecure_channel(address, _CHANNEL_OPTIONS)
-    options = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", credentials.server_name)]
+    # HTTP/2's :authority is also sent as SNI, and is the name that the certificate must have.
+    name = credentials.name_to_expect(host_of(address))
+    options = [*_CHANNEL_OPTIONS, ("grpc.default_authority", name)]
     return api.secure_channel(address, grpc.ssl_channel_credentials(credentials.authority), options)
 
 

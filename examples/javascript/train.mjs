@@ -5,6 +5,7 @@
 
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { createSecureContext } from "node:tls";
 import { fileURLToPath } from "node:url";
 import grpc from "@grpc/grpc-js";
 import protoLoader from "@grpc/proto-loader";
@@ -17,7 +18,9 @@ const protos = protoLoader.loadSync("croupier/v1/master.proto", {
   longs: Number,
 });
 const { Master } = grpc.loadPackageDefinition(protos).croupier.v1;
-const master = new Master(address, grpc.credentials.createSsl(readFileSync(join(folder, "ca.pem"))));
+// ca.pem may hold an intermediate authority, which Node.js trusts only with this option.
+const trust = createSecureContext({ ca: readFileSync(join(folder, "ca.pem")), allowPartialTrustChain: true });
+const master = new Master(address, grpc.credentials.createFromSecureContext(trust));
 const metadata = new grpc.Metadata();
 metadata.set("authorization", `Bearer ${readFileSync(join(folder, "token"), "utf8").trim()}`);
 metadata.set("croupier-api", "1");

@@ -38,5 +38,6 @@ def establish_identity(settings: Settings) -> Identity:
     from ps.security import tls  # slow to import, and a local cluster does without
 
     served = (tls.operators_certificate if settings.tls_cert else tls.own_certificate)(settings)
-    write_credentials(folder, Credentials(token, served.authority, served.server_name))
+    shared = Credentials(token, served.authority, served.server_name, served.other_names)
+    write_credentials(folder, shared)
     return Identity(token, served.certificate_file, served.key_file)

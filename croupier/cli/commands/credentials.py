@@ -17,7 +17,8 @@ from croupier.errors import InputError
 def command(namespace: str, tls_names: tuple[str, ...]) -> None:
     """Make a token and a certificate, as Kubernetes Secrets.
 
-    Pipe them to `kubectl create -f -`. The authority's private key is thrown away.
+    Pipe them to `kubectl create -f -`. The master renews the certificate by itself, with the
+    authority's key, which is in the Secret croupier-tls alone.
     """
     if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         raise InputError(f"--namespace takes a Kubernetes name, not {namespace!r}")
@@ -28,8 +29,13 @@ def command(namespace: str, tls_names: tuple[str, ...]) -> None:
 
     authority = certificates.make_authority()
     leaf = certificates.make_leaf(authority, certificates.leaf_names(tls_names, namespace))
-    shared = Credentials(new_token(), authority.certificate_pem, certificates.OWN_NAME)
-    private = {"tls.crt": leaf.certificate_pem, "tls.key": leaf.key_pem}
+    others = certificates.further_names(leaf.certificate, tls_names)
+    shared = Credentials(new_token(), authority.certificate_pem, certificates.OWN_NAME, others)
+    private = {
+        "tls.crt": leaf.certificate_pem,
+        "tls.key": leaf.key_pem,
+        certificates.RENEWAL_FILE: authority.pem,
+    }
     items = [
         _secret(namespace, "croupier-credentials", "Opaque", credential_files(shared)),
         _secret(namespace, "croupier-tls", "kubernetes.io/tls", private),

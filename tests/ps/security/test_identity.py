@@ -12,21 +12,7 @@ from croupier.errors import AccessError, InputError, StorageError
 from croupier.rpc import credentials as files
 from croupier.rpc.certificates import KeyPair, leaf_names, make_authority, make_leaf, names_in
 from croupier.rpc.credentials import read_credentials
-from ps.security.identity import establish_identity
-from ps.settings import Settings
 from tests.support import Cluster, run_cli
-
-UNSET = dict.fromkeys(("http", "tls_cert", "tls_key", "tls_ca", "token_file", "credentials_dir"))
-USUAL = {"listen": "127.0.0.1:0", "tls": True, "tls_names": (), "shared_memory": False}
-
-
-@pytest.fixture
-def establish(tmp_path):
-    def establish(**options):
-        fixed = {"state_dir": tmp_path, "max_dataset_bytes": 1, "keep_data_hours": 1}
-        return establish_identity(Settings(**(UNSET | USUAL | fixed | options)))
-
-    return establish
 
 
 def contents(folder):
@@ -52,7 +38,7 @@ def test_the_first_start_and_the_second(establish, tmp_path):
     assert names > {"localhost", "127.0.0.1", "ps", "ps.croupier.svc", "train.example.org"}
     assert "192.0.2.7" in names
     shared, private = contents(tmp_path / "credentials"), contents(tmp_path / "tls")
-    assert shared.keys() == {"token", "ca.pem", "server-name"}
+    assert shared.keys() == {"token", "ca.pem", "server-name", "other-names"}
     assert b"PRIVATE" not in b"".join(shared.values())
     assert not any(path.stat().st_mode & 0o077 for path in tmp_path.rglob("*"))
     assert identity.token not in repr(identity) + repr(read_credentials(tmp_path / "credentials"))
@@ -176,7 +162,7 @@ def test_strict_clients_accept_the_certificate(running_cluster):
 def test_the_kubernetes_secrets_fit_together(establish, tmp_path):
     done = run_cli("credentials", "--namespace", "lab", "--tls-name", "train.example.org")
     shared, private = json.loads(done.stdout)["items"]
-    assert shared["data"].keys() == {"token", "ca.pem", "server-name"}
+    assert shared["data"].keys() == {"token", "ca.pem", "server-name", "other-names"}
     assert shared["metadata"]["namespace"] == private["metadata"]["namespace"] == "lab"
     for name, content in (shared["data"] | private["data"]).items():
         (tmp_path / name).write_bytes(base64.b64decode(content))
