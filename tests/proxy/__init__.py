@@ -1,0 +1,1 @@
+"""Croupier behind a real nginx."""
