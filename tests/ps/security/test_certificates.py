@@ -72,7 +72,7 @@ def test_a_signature_that_only_openssl_takes_is_refused(establish, tmp_path):
 
 def test_a_bundle_may_hold_other_roots_of_any_kind(establish, tmp_path, caplog):
     leaf, middle, root = three_levels()
-    other = issue("Root", "Ed448", is_authority=True)
+    other = issue("Another root", "Ed448", is_authority=True)
     establish(**tls_files(tmp_path, [leaf, middle], [other, root]))
     assert not caplog.text
 
