@@ -17,7 +17,7 @@ from time import perf_counter
 
 from croupier.optim.base import Update
 from croupier.orders import Order
-from croupier.step.exchange import FirstWeights, Gradient, Kind, Pull, Scores, Summary
+from croupier.step.exchange import FirstWeights, Gradient, Kind, Scores, Summary
 from croupier.step.local import LocalReplica
 from croupier.step.replica import Batch, Dealt, Replica
 from croupier.step.tree import ROOT
@@ -32,8 +32,10 @@ def run(training: Training, replica: Replica) -> Iterator[None]:
             step(training, replica)
             training.record.train_seconds += perf_counter() - began
         else:  # the first weights, or an evaluation
-            pull = Pull(round.kind, round.step, (ROOT,), round.weights, totals=round.totals)
-            complete(training, round, replica.answer(pull).sums[0])
+            push = replica.answer(training.pull_to_complete(round, (ROOT,)))
+            while not push.sums:
+                push = replica.answer(training.pull_to_complete(round, (ROOT,), push.next_indices))
+            complete(training, round, push.sums[0])
         yield
 
 
@@ -64,9 +66,8 @@ def update(training: Training, gradient: Gradient, loss: float) -> None:
         rule = Update(plan.spec.outer_lr or 1.0, 1 / rows, gradient.decay / rows, k)
     else:
         share = 1 / plan.geometry.step_rows  # 1/B, for an epoch's short last step too
-        rule = Update(
-            plan.step_size(k), share, plan.l2 * rows * share, training.earlier_updates + k
-        )
+        l2, number = plan.l2 * rows * share, training.earlier_updates + k
+        rule = Update(plan.step_size(k), share, l2, number, 1, plan.penalties(training.step))
     training.apply(gradient, loss, rows, rule)
 
 

@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from croupier.data.dataset import Description
 from croupier.data.rows import as_sparse
-from croupier.models.base import ModelContext, ShardBatch
+from croupier.models.base import ModelContext, ModelSetup, ShardBatch
+from croupier.models.catalog import make_model
 from croupier.models.layers import Layers
 from croupier.models.signature import Signature
 from tests.plain_loop import plain_loop, plain_network, recorded_steps
@@ -137,12 +138,13 @@ def test_a_network_follows_the_plain_loop_to_single_precision(tmp_path, order, d
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(
     ("name", "classes"),
-    [("logistic", 2), ("softmax", 3), ("linear", 0), ("mlp:5,4", 2), ("mlp:5,4", 3), ("mlp:5", 0)],
+    [("logistic", 2), ("softmax", 3), ("linear", 0), ("mlp:5,4", 2), ("mlp:5,4", 3), ("mlp:5", 0)]
+    + [("fm:3", classes) for classes in (0, 2, 3)],
 )
 def test_gradients_agree_with_finite_differences(name, classes, sparse):
     X, y = make_data(9, 6, classes)
     signature = Signature(name, Description((6,)), tuple(map(float, range(classes))), True, sparse)
-    model, generator = Layers(signature, ModelContext()), np.random.default_rng(0)
+    model, generator = make_model(signature, ModelContext(), ModelSetup()), np.random.default_rng(0)
     batch = ShardBatch(X, y, generator.random(9), 0, 0)
     batch = replace(batch, features=as_sparse(X)) if sparse else batch
     weights = generator.normal(size=model.blocks.size)

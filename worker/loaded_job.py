@@ -14,7 +14,7 @@ from croupier.orders import Order, Sequences
 from croupier.rpc.codec import PullDecoder, encode_push
 from croupier.rpc.frames import Payload
 from croupier.rpc.segments import attach, slot_bytes
-from croupier.step.exchange import Kind, Pull, Push
+from croupier.step.exchange import Pull, Push
 from croupier.step.replica import Batch
 from croupier.v1.worker_pb2 import FromWorker, ToWorker
 from worker.leases import Leases
@@ -52,26 +52,30 @@ class LoadedJob:
             self._shared_pushes = attach(task.pushes, writable=True)
         if task.kind == ToWorker.LEASE:
             return self._leases.serve(task, payload, self._replica, self.source.whole)
-        pull = self._decoder.decode(task, payload)
-        if task.shared:
-            pull.weights = self._shared_weights
-        if pull.nodes != self._own_nodes and not (task.backup or pull.totals):
-            self._own_nodes, self._prepared = pull.nodes, {}
-            self._own_shards = self._shards(pull.nodes)
+        nodes = tuple(task.nodes)
+        if nodes != self._own_nodes and not (task.backup or task.kind == ToWorker.SUMMARISE):
+            self._own_nodes, self._prepared = nodes, {}
+            self._own_shards = self._shards(nodes)
             self.source.own(set(self._own_shards))
-        if pull.kind is Kind.GRADIENT:
-            push = self._gradients(pull, task)
-        elif pull.kind is Kind.PREPARE:
-            push = Push([], next_indices=self._batch(pull.step, pull.nodes).indices)
+        if task.kind == ToWorker.GRADIENT:
+            push = self._gradients(task, payload, self._batch(task.step, nodes))
+        elif task.kind == ToWorker.PREPARE:
+            push = Push([], next_indices=self._batch(task.step, nodes).indices)
         else:
-            push = self._replica.answer(pull)
+            push = self._replica.answer(self._pull(task, payload))
         message, parts = encode_push(push, task, self._replica.compression)
         message.compute_seconds = perf_counter() - began
         return message, parts
 
-    def _gradients(self, pull: Pull, task: ToWorker) -> Push:
+    def _pull(self, task: ToWorker, payload: Payload, indices: Array | None = None) -> Pull:
+        pull = self._decoder.decode(task, payload, indices)
+        if task.shared:
+            pull.weights = self._shared_weights
+        return pull
+
+    def _gradients(self, task: ToWorker, payload: Payload, batch: Batch) -> Push:
+        pull = self._pull(task, payload, batch.indices)
         slots = [self._slot(node) for node in pull.nodes] if task.shared else None
-        batch = self._batch(pull.step, pull.nodes)
         push = self._replica.gradients(pull, batch, slots)
         if not task.backup:
             self._prepared.pop(pull.step, None)

@@ -21,7 +21,7 @@ from croupier.data.source import WholeData, take_ascending
 from croupier.data.splits import Split
 from croupier.job.plan import Plan
 from croupier.orders import Order
-from croupier.step.replica import scored_rows_of
+from croupier.step.evaluation import scored_rows_of
 from croupier.v1.worker_pb2 import ToWorker
 from worker.cache import RowCache
 from worker.downloads import Downloader

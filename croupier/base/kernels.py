@@ -8,9 +8,12 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 from importlib import import_module
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+_SUBROUTINES: list[Callable[..., Any]] = []  # that Numba has not yet been told of
 
 
 def _vector(dtype: str, *, readonly: bool = True) -> str:
@@ -18,7 +21,7 @@ def _vector(dtype: str, *, readonly: bool = True) -> str:
 
 
 INT, REAL, FLAG = "int64", "float64", "boolean"
-RANGE = "UniTuple(int64, 2)"
+INT_PAIR, REAL_PAIR = "UniTuple(int64, 2)", "UniTuple(float64, 2)"
 REALS, OFFSETS, INDICES = _vector("float64"), _vector("int64"), _vector("int32")
 ROW_NUMBERS = _vector("uint32")
 WORDS, WORDS_OUT = _vector("uint64"), _vector("uint64", readonly=False)
@@ -35,6 +38,12 @@ def prefetch(array: Any, place: Any) -> None:
 def popcount(word: Any) -> int:
     """In a kernel: how many bits of a uint64 are set."""
     return int(word).bit_count()
+
+
+def subroutine(function: F) -> F:
+    """A plain function that kernels may call too."""
+    _SUBROUTINES.append(function)
+    return function
 
 
 @cache
@@ -70,6 +79,8 @@ class Kernel:
     @cached_property
     def compiled(self) -> Any:
         numba = _numba()
+        while _SUBROUTINES:
+            numba.extending.register_jitable(error_model="numpy")(_SUBROUTINES.pop())
         compiler = partial(numba.njit, [self._signature], nogil=True, error_model="numpy")
         try:
             return compiler(cache=True)(self._function)

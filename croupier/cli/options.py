@@ -78,7 +78,10 @@ model_options = _option_group(
     option("--l1", type=float, help="Makes weights of sparse rows exactly 0.  [default: 0]"),
     option("--batch-size", type=int, help="b: rows per shard per step.  [default: from the data]"),
     option("--epochs", type=int, help="[default: from the data]"),
-    option("--optimizer", help="auto, sgd, adagrad, lazy-adagrad or adamw.  [default: auto]"),
+    option(
+        "--optimizer",
+        help="auto, sgd, adagrad, lazy-adagrad, rowwise-adagrad, ftrl or adamw.  [default: auto]",
+    ),
     option("--momentum", type=float, help="For sgd.  [default: 0]"),
     option("--betas", metavar="B1,B2", help="For adamw.  [default: 0.9,0.999]"),
     option("--clip", type=float, help="The largest norm of a step's loss gradient. 0 is no limit."),

@@ -148,7 +148,7 @@ class Plan:
     @property
     def sparse_path(self) -> bool:
         """Whether a step exchanges only the rows of a table that its batch touches."""
-        return bool(self.blocks and self.blocks.table)
+        return bool(self.blocks and self.blocks.tables)
 
     @property
     def exchanges_whole_vectors(self) -> bool:
@@ -165,6 +165,12 @@ class Plan:
         schedule = parse_schedule(self.spec.schedule)
         inputs = ScheduleInputs(self.lr, self.steps, self.l2, self.spec.order, self.spec.warmup)
         return lambda k: schedule(k, inputs)
+
+    def penalties(self, step: int) -> tuple[float, float]:
+        """As in `Update`, for a step counted from 0."""
+        geometry = self.geometry
+        steps = (step // geometry.steps_per_epoch + 1) * self.rows / geometry.step_rows
+        return self.spec.l1 * steps, self.l2 * steps
 
     def model(self, setup: ModelSetup) -> Model:
         context = ModelContext(

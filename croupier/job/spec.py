@@ -112,13 +112,31 @@ class JobSpec:
             )
         if self.momentum and self.optimizer not in ("auto", "sgd"):
             raise InputError(f"--momentum belongs to --optimizer sgd, not {self.optimizer}")
+        if self.l1:
+            self._check_l1()
         if (self.order == "uploaded") != bool(self.sequences):
             raise InputError('the order "uploaded" and the attachment `sequences` go together')
+
+    def _check_l1(self) -> None:
+        is_fit = self.optimizer == "auto" or parse_optimizer(self.optimizer).applies_l1
+        if self.momentum or not is_fit:
+            raise InputError(
+                "--l1 needs --optimizer ftrl, which it chooses by itself, and no --momentum"
+            )
+        if self.local_steps or self.average:
+            raise InputError(
+                "--l1 makes weights exactly 0, and the means that --local-steps and --average take "
+                "would undo that"
+            )
 
     @property
     def selects(self) -> bool:
         """Whether validation scores decide anything."""
         return bool(self.patience or self.keep_best or self.cutoffs)
+
+    def can_keep_update(self, earlier: "JobSpec") -> bool:
+        """Under `--init`: whether the earlier optimiser can do what this spec asks."""
+        return not self.l1 or parse_optimizer(earlier.optimizer).applies_l1
 
     def check_validation(self, has_validation: bool) -> None:
         if self.selects and not has_validation:
@@ -141,9 +159,10 @@ class PartialSpec(JobSpec):
         kept = {name: getattr(earlier, name) for name in _KEPT if name not in self._given}
         if kept.get("order") == "uploaded":  # its sequences are for the earlier rows
             del kept["order"]
-        if self.optimizer == "auto" and not self.momentum:
+        keeps_update = self.can_keep_update(earlier)
+        if self.optimizer == "auto" and not self.momentum and keeps_update:
             kept["optimizer"] = earlier.optimizer
-        if "momentum" not in self._given and self.optimizer in ("auto", "sgd"):
+        if "momentum" not in self._given and self.optimizer in ("auto", "sgd") and keeps_update:
             kept["momentum"] = earlier.momentum
         kept["set"] = keywords_text(read_keywords(earlier.set) | read_keywords(self.set))
         return JobSpec(**asdict(self) | kept)

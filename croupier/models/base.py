@@ -114,6 +114,8 @@ class Model(ABC):
     loads_rows = False
     # Tells apart versions of a user's model file. Workers that differ in it never share a job.
     version = ""
+    # If set, the vectors that it is handed hold only these rows of its tables, ascending.
+    held_rows: Array | None = None
 
     def __init__(self, signature: Signature, context: ModelContext) -> None:
         self.signature = signature
@@ -126,7 +128,7 @@ class Model(ABC):
         # How many rows are scored at once changes a score's last bits, so the job alone decides it.
         width = context.entries_per_row if signature.sparse else signature.description.features
         self.scored_at_once = max(1, int(_EVALUATED_ENTRIES / (width + signature.outputs)))
-        if not signature.is_linear:
+        if signature.is_network:
             self.scored_at_once = min(self.scored_at_once, _EVALUATED_NETWORK_ROWS)
 
     @abstractmethod
@@ -142,6 +144,14 @@ class Model(ABC):
     @abstractmethod
     def outputs(self, weights: Array, features: Features, steps: int = 0) -> Array:
         """`steps` have been taken, which counters among the weights must show."""
+
+    def rows_to_train(self, batch: Any) -> Array:
+        """The rows of its tables that `gradient` would read, ascending."""
+        raise NotImplementedError
+
+    def rows_to_score(self, rows: Rows, steps: int) -> Array:
+        """The same for `score`."""
+        raise NotImplementedError
 
     def frozen(self) -> dict[str, Array]:
         """The blocks outside the vector, unless they are too large for a model file."""

@@ -5,9 +5,11 @@ Blocks are grouped by role, so that each part of an update is one operation on o
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
+from itertools import groupby
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,9 +31,12 @@ class Role(IntEnum):
     FROZEN = 5
 
 
-# A statistic with a number for each trained block: the steps that left it alone, since no shard used
+# A statistic with a number for each dense block: the steps that left it alone, since no shard used
 # it. In a push, that number is above 0 if the block was used. No model file holds it.
 UNUSED_STEPS = ".unused_steps"
+# Tables of more values than this are never copied whole between steps, or sent whole to a worker.
+LARGE_TABLES = 1 << 23
+_ROW_WIDTH = attrgetter("row_width")
 
 
 @dataclass(frozen=True)
@@ -45,27 +50,90 @@ class Block:
     aliases: tuple[str, ...] = ()  # further names of a tied tensor
     sha256: str = ""
 
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def row_width(self) -> int:
+        """0 unless it is addressed by rows."""
+        return prod(self.shape[1:]) if self.role is Role.ROWS else 0
+
+
+@dataclass(frozen=True)
+class Table:
+    """The blocks whose rows have one width. A model's rows are numbered through all its tables."""
+
+    rows: range
+    width: int
+    start: int  # in the vector
+
+    def of(self, vector: Array) -> Array:
+        return vector[self.start : self.start + len(self.rows) * self.width].reshape(-1, self.width)
+
 
 class Blocks(tuple[Block, ...]):
-    """At most one is addressed by rows. It comes first, and decays."""
+    """Those that are addressed by rows come first, and decay.
+
+    A pull or a push for some rows is laid out as the vector would be if it had no other rows.
+    """
 
     def __new__(cls, blocks: Iterable[Block]) -> "Blocks":
-        return super().__new__(cls, sorted(blocks, key=lambda each: (each.role, not each.decays)))
+        ordered = sorted(blocks, key=lambda each: (each.role, not each.decays, each.row_width))
+        return super().__new__(cls, ordered)
 
     def __init__(self, _: Iterable[Block]) -> None:
         self.slices: dict[str, slice] = {}
         self.size = 0
         self.frozen = [each for each in self if each.role is Role.FROZEN]
         for block in self[: len(self) - len(self.frozen)]:
-            self.slices[block.name] = slice(self.size, self.size + prod(block.shape))
-            self.size += prod(block.shape)
+            self.slices[block.name] = slice(self.size, self.size + block.size)
+            self.size += block.size
         # Those that are both in the vector and in a model file.
         self.saved = [x for x in self if x.role is not Role.FROZEN and x.name != UNUSED_STEPS]
-        self.table = next((each for each in self if each.role is Role.ROWS), None)
+        self.tables: list[Table] = []
+        self.rows = 0
         # Where each group ends in the vector.
-        self.decayed = sum(prod(each.shape) for each in self if each.decays)
-        self.trained = sum(prod(each.shape) for each in self if each.role <= Role.DENSE)
-        self.pushed = sum(prod(each.shape) for each in self if each.role <= Role.STATISTIC)
+        self.tabled = 0
+        for width, alike in groupby(filter(_ROW_WIDTH, self), _ROW_WIDTH):
+            rows = range(self.rows, self.rows + sum(each.shape[0] for each in alike))
+            self.tables.append(Table(rows, width, self.tabled))
+            self.rows, self.tabled = rows.stop, self.tabled + len(rows) * width
+        self.has_large_tables = self.tabled > LARGE_TABLES
+        self.decayed = sum(each.size for each in self if each.decays)
+        self.trained = sum(each.size for each in self if each.role <= Role.DENSE)
+        self.pushed = sum(each.size for each in self if each.role <= Role.STATISTIC)
+
+    def by_table(self, indices: Array) -> list[tuple[Table, Array]]:
+        """Each table, with those of the rows that are its own. With several tables, `indices` ascend."""
+        if len(self.tables) == 1:
+            return [(self.tables[0], indices)]
+        parts = np.split(indices, indices.searchsorted([x.rows.start for x in self.tables[1:]]))
+        return [(x, part - x.rows.start) for x, part in zip(self.tables, parts, strict=True)]
+
+    def values_in(self, indices: Array) -> int:
+        """How many these rows hold."""
+        return sum(table.width * len(rows) for table, rows in self.by_table(indices))
+
+    def for_slots(self, row_wise: bool) -> "Blocks":
+        """How an optimiser's state is laid out."""
+        trained = (each for each in self if each.role <= Role.DENSE)
+        return Blocks(
+            replace(each, shape=(each.shape[0], 1)) if row_wise and each.row_width else each
+            for each in trained
+        )
+
+    def length_for(self, indices: Array | None) -> int:
+        """Of a pull for these rows."""
+        return self.size if indices is None else self.size - self.tabled + self.values_in(indices)
+
+    def narrowed(self, indices: Array) -> "Blocks":
+        """The blocks of a pull for these rows."""
+        tables = [
+            replace(self[0], name=f".table.{table.width}", shape=(len(rows), table.width))
+            for table, rows in self.by_table(indices)
+        ]
+        return Blocks([*tables, *(each for each in self if not each.row_width)])
 
     def unpack(
         self, vector: Array, steps: int = 0, frozen: Mapping[str, Array] | None = None

@@ -9,7 +9,9 @@ from typing import Any
 from croupier.base.arrays import Array
 from croupier.errors import InputError, JobFailedError
 from croupier.models.base import Model, ModelContext, ModelSetup, ModelUnavailableError
-from croupier.models.layers import Layers, layer_blocks
+from croupier.models.dense_linear import DenseLinear
+from croupier.models.factorization import Factorization
+from croupier.models.layers import Layers
 from croupier.models.names import parse_model
 from croupier.models.own_data import OwnData
 from croupier.models.signature import Signature
@@ -17,9 +19,12 @@ from croupier.models.sparse_linear import SparseLinear
 
 
 def make_model(signature: Signature, context: ModelContext, setup: ModelSetup) -> Model:
-    if signature.name.family != "torch":
-        kind = SparseLinear if layer_blocks(signature, context.by_rows).table else Layers
-        return kind(signature, context)
+    if signature.name.family == "fm":
+        return Factorization(signature, context)
+    if signature.is_linear:
+        return (SparseLinear if signature.sparse else DenseLinear)(signature, context)
+    if signature.name.family == "mlp":
+        return Layers(signature, context)
     _require_pytorch(setup.file_name(signature.name.module))
     from croupier.models.pytorch.model import TorchModel
 

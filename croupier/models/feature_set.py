@@ -41,7 +41,7 @@ class FeatureSet:
         return features
 
     def number(self, features: Array) -> None:
-        """Turns each into its place in that list, counted from 1."""
+        """Turns each into its place in that list, counted from 0."""
         _number(features, self._bits, self._first_columns)
 
     def clear(self) -> None:
@@ -65,7 +65,7 @@ def _add(features: Array, bits: Array, words: Array, used: int) -> int:
 def _list(words: Array, bits: Array, first_columns: Array, features: Array) -> None:
     count = 0
     for word in words:
-        first_columns[index(word)], rest = count + 1, bits[index(word)]
+        first_columns[index(word)], rest = count, bits[index(word)]
         while rest:
             features[index(count)] = 64 * word + np.int64(popcount(~rest & rest - index(1)))
             rest &= rest - index(1)

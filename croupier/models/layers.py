@@ -19,7 +19,10 @@ _DRAWS_AT_ONCE = 1 << 20
 def layer_blocks(signature: Signature, by_rows: bool = True) -> Blocks:
     widths = [signature.description.features, *signature.name.widths, signature.outputs]
     blocks, dtype = [], signature.dtype.name
-    role = Role.ROWS if by_rows and signature.is_linear and signature.sparse else Role.DENSE
+    role = Role.ROWS if by_rows and signature.sparse and not signature.is_network else Role.DENSE
+    if rank := signature.name.rank:
+        table = Block("embeddings", (*widths, 1 + rank), dtype, role, decays=True)
+        return Blocks([table, Block("bias", (signature.outputs,), dtype, Role.DENSE)])
     for depth, shape in enumerate(pairwise(widths)):
         prefix = "" if signature.is_linear else f"layers.{depth}."
         # Inputs come first in memory, so that a sparse row touches whole runs of weights.

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import exp, log, log1p
 
 import numpy as np
 
+from croupier.base.arithmetic import exp, log, log1p
 from croupier.base.arrays import Array
 from croupier.base.kernels import REALS, REALS_OUT, Kernel, kernel
 
@@ -17,9 +17,9 @@ class Loss:
     curvature: (
         float  # a bound on its second derivative in the outputs, or with `log_link` its value at 0
     )
-    # Takes outputs (rows × outputs) and targets. Gives each row's loss, and its derivatives.
-    evaluate: Callable[[Array, Array], tuple[Array, Array]]
-    # The same for small sparse batches: turns flat outputs into derivatives, and gives the losses.
+    # `evaluate` for a network's float32.
+    for_networks: Callable[[Array, Array], tuple[Array, Array]]
+    # The same bits on every CPU: turns flat outputs into derivatives, and gives the losses.
     differentiate: Kernel
     # Takes the outputs. Gives what multiplies a shift of each row's outputs by its Hessian there.
     hessian_at: Callable[[Array], Callable[[Array], Array]]
@@ -27,6 +27,13 @@ class Loss:
     # log-odds.
     output_per_class: bool = False
     log_link: bool = False  # its output is the logarithm of the prediction
+
+    def evaluate(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Takes outputs (rows × outputs) and targets. Gives each row's loss, and its derivatives."""
+        if outputs.dtype != np.float64:
+            return self.for_networks(outputs, targets)
+        derivatives = outputs.copy()
+        return self.differentiate(derivatives.ravel(), targets.astype(np.float64)), derivatives
 
 
 def _squared(outputs: Array, targets: Array) -> tuple[Array, Array]:

@@ -108,9 +108,9 @@ def sum_metrics(
     sums = result.sums
     sums[_WEIGHT] = sums[_LOSS_WEIGHT] = shares.sum()
     if not signature.classes:
-        losses = signature.loss.evaluate(outputs, targets)[0] if losses is None else losses
-        sums[_LOSS] = (shares * losses).sum()
-        sums[_ERRORS] = (shares * (signature.values(outputs[:, 0]) - targets) ** 2).sum()
+        usual, errors = signature.loss.evaluate(outputs, targets)  # whose derivative is the error
+        sums[_LOSS] = (shares * (usual if losses is None else losses)).sum()
+        sums[_ERRORS] = (shares * np.square(errors[:, 0], dtype=np.float64)).sum()
         sums[_TARGETS], sums[_SQUARES] = (shares * targets).sum(), (shares * targets**2).sum()
         return result
     # A label that training never saw counts as a wrong answer. It has no finite loss.

@@ -9,22 +9,25 @@ from croupier.models.losses import LOSSES
 LINEAR = tuple(LOSSES)
 # The module of functions and data sets that were given as objects.
 OBJECTS = "__main__"
-NAMES = f"auto, {', '.join(LINEAR)}, mlp:WIDTH,WIDTH,…, FILE.py:NAME"
+NAMES = f"auto, {', '.join(LINEAR)}, fm:K, mlp:WIDTH,WIDTH,…, FILE.py:NAME"
 
 
 @dataclass(frozen=True)
 class ModelName:
-    family: str  # one of LINEAR, "mlp" or "torch"
+    family: str  # one of LINEAR, "fm", "mlp" or "torch"
     widths: tuple[int, ...] = ()
     # For "torch:MODULE.FUNCTION". These are looked up among the files that an operator installed
     # on a worker, and are never imported by name.
     module: str = ""
     function: str = ""
+    rank: int = 0  # of "fm": the length of each feature's vector
 
 
 def parse_model(text: str) -> ModelName:
     if text in LINEAR:
         return ModelName(text)
+    if re.fullmatch(r"fm:[1-9][0-9]{0,3}", text):
+        return ModelName("fm", rank=int(text[3:]))
     if re.fullmatch(r"mlp:[1-9][0-9]{0,8}(,[1-9][0-9]{0,8}){0,99}", text):
         return ModelName("mlp", tuple(map(int, text[4:].split(","))))
     if named := re.fullmatch(r"torch:([\w-]{1,100})\.(\w{1,100})", text):

@@ -73,14 +73,19 @@ class Signature:
         return self.model in LINEAR
 
     @cached_property
+    def is_network(self) -> bool:
+        """Networks use the fast libraries and float32. The other models are the same on every CPU."""
+        return self.name.family in ("mlp", "torch")
+
+    @cached_property
     def dtype(self) -> Any:
-        return np.dtype(np.float64 if self.is_linear else np.float32)
+        return np.dtype(np.float32 if self.is_network else np.float64)
 
     @cached_property
     def loss(self) -> Loss:
         if self.is_linear or not self.classes:
             return LOSSES.get(self.model, SQUARED)
-        return LOGISTIC if len(self.classes) == 2 and self.name.family == "mlp" else SOFTMAX
+        return LOGISTIC if len(self.classes) == 2 and self.name.family != "torch" else SOFTMAX
 
     @cached_property
     def outputs(self) -> int:

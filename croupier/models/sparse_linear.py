@@ -1,13 +1,12 @@
 """A linear model on sparse rows, whose weights are addressed by feature.
 
-A task's rows are renumbered onto the few features that they touch, from 1 up, since the bias comes
-first. Weights arrive and gradients leave in that numbering. It differs from task to task, but no sum
-depends on it.
+A task's rows are renumbered onto the few features that they touch. Weights arrive and gradients leave in
+that numbering, with the bias last. It differs from task to task, but no sum depends on it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +21,22 @@ from croupier.base.kernels import (
     REALS_OUT,
     ROW_NUMBERS,
     WORDS,
+    Kernel,
     compile_now,
     index,
     kernel,
     prefetch,
 )
 from croupier.data.dataset import DamagedRowsError, Dataset
-from croupier.data.rows import Csr, Rows, as_sparse, concatenate
+from croupier.data.rows import Csr, Features, Rows, as_sparse, concatenate
 from croupier.data.source import RowSource
-from croupier.models.layers import Layers
+from croupier.models.base import Model, ModelContext, ShardBatch
+from croupier.models.layers import layer_blocks
+from croupier.models.signature import Signature
 
-_NONE = np.empty(0)
+_NONE, NO_ADDITION = np.empty(0), np.zeros(1, np.int64)
+# Up to this many features are renumbered by a look-up. More are sorted, so that memory does not grow.
+_MOST_PLACES = 1 << 22
 # Shuffled rows are far apart, so each is asked into the cache, line by line, before its turn.
 _ROWS_AHEAD, _VALUES_PER_LINE = 6, 8
 
@@ -45,14 +49,109 @@ class SparseBatch:
     row_weights: Array | None
 
 
-class SparseLinear(Layers):
-    """Has the methods of `step.replica.RowAddressedModel`."""
+class Kernels(NamedTuple):
+    """A sparse model's arithmetic. Their arguments are OUTPUTS and SUM_GRADIENTS."""
+
+    outputs: Kernel
+    sum_gradients: Kernel
+
+
+# The rows' offsets, columns and entries; the weights, the width of their rows and the number of outputs.
+OUTPUTS = OFFSETS, INDICES, REALS, REALS, INT, INT
+SUM_GRADIENTS = OFFSETS, INDICES, REALS, REALS, REALS, INT, INT, FLAG, OFFSETS, OFFSETS, REALS_OUT
+
+
+@kernel(*OUTPUTS)
+def _outputs(
+    offsets: Array, columns: Array, entries: Array, weights: Array, width: int, count: int
+) -> Array:
+    outputs, wide = np.empty((len(offsets) - 1) * width), index(width)
+    for row in range(len(offsets) - 1):
+        for k in range(wide):
+            margin = weights[index(len(weights) - width) + k]
+            for entry in range(index(offsets[row]), index(offsets[row + 1])):
+                margin += entries[entry] * weights[index(columns[entry]) * wide + k]
+            outputs[index(row) * wide + k] = margin
+    return outputs
+
+
+@kernel(*SUM_GRADIENTS)
+def _sum_gradients(
+    offsets: Array,
+    columns: Array,
+    entries: Array,
+    weights: Array,
+    slopes: Array,
+    width: int,
+    count: int,
+    intercept: bool,
+    bounds: Array,
+    additions: Array,
+    out: Array,
+) -> None:
+    """Sums one tree node, whose m-th shard is rows bounds[m] to bounds[m + 1]: see `Tree.additions`."""
+    wide, bias, depth = index(width), index(len(out) - width), 0
+    stack = np.empty((additions.max(), len(out)))  # `out` is its bottom
+    for shard in range(len(additions)):
+        sums = stack[depth - 1] if depth else out
+        sums[:] = 0
+        for row in range(bounds[shard], bounds[shard + 1]):
+            for k in range(wide):
+                slope = slopes[index(row) * wide + k]
+                if intercept:
+                    sums[bias + k] += slope
+                for entry in range(index(offsets[row]), index(offsets[row + 1])):
+                    sums[index(columns[entry]) * wide + k] += slope * entries[entry]
+        for _ in range(additions[shard]):
+            right, left = stack[depth - 1], stack[depth - 2] if depth > 1 else out
+            for place in range(len(out)):
+                left[place] += right[place]
+            depth -= 1
+        depth += 1
+
+
+class SparseLinear(Model):
+    """With a table, it takes a task's shards together: see `open`, `gather` and `gradients`."""
+
+    kernels = Kernels(_outputs, _sum_gradients)
+
+    def __init__(self, signature: Signature, context: ModelContext) -> None:
+        super().__init__(signature, context)
+        self.blocks = layer_blocks(signature, context.by_rows)
+        # The values in a feature's row, and the outputs.
+        self.widths = signature.outputs * (1 + signature.name.rank), signature.outputs
+
+    def initial(self) -> Array:
+        return np.zeros(self.blocks.size)
+
+    def outputs(self, weights: Array, features: Features, steps: int = 0) -> Array:
+        outputs: Array = self.kernels.outputs(*self._arrays(features, weights), *self.widths)
+        return outputs.reshape(-1, self.signature.outputs)
+
+    def _arrays(self, features: Features, weights: Array) -> tuple[Array, Array, Array, Array]:
+        rows, held = as_sparse(features), self.held_rows
+        self.check_length(weights, rows.width if held is None else len(held))
+        columns = rows.indices if held is None else held.searchsorted(rows.indices).astype(np.int32)
+        return rows.indptr, columns, rows.values, weights
+
+    def check_length(self, weights: Array, features: int) -> None:
+        """The kernels check no bounds."""
+        if len(weights) != features * self.widths[0] + self.widths[1]:
+            raise ValueError(f"{len(weights)} weights came for {features} features")
+
+    def gradient(self, weights: Array, batch: ShardBatch, out: Array) -> tuple[float, Array]:
+        rows, targets = self._arrays(batch.features, weights)[:3], batch.targets.astype(np.float64)
+        whole = SparseBatch(_NONE, rows, targets, batch.row_weights)
+        return self._gradients(weights, whole, [(np.array([0, len(targets)]), NO_ADDITION)], [out])
+
+    def rows_to_score(self, rows: Rows, steps: int) -> Array:
+        return np.unique(as_sparse(self.signature.inputs(rows.features)).indices)
 
     def open(self, source: RowSource) -> None:
-        compile_now(_take, _renumber, _outputs, _sum_gradients, self.signature.loss.differentiate)
+        compile_now(_take, _renumber, *self.kernels, self.signature.loss.differentiate)
         scaling, whole = self.signature.scaling, source.whole
         self._source = source
-        self._places = np.zeros(self.signature.description.features, np.int32)
+        self._places = np.zeros(self.blocks.rows * (self.blocks.rows <= _MOST_PLACES), np.int32)
         # Rows that need only a factor are read straight from the data set.
         plain = scaling is None or not len(scaling.centred)
         self._in_place = whole if whole and plain and isinstance(whole.rows.features, Csr) else None
@@ -61,7 +160,11 @@ class SparseLinear(Layers):
     def gather(self, epoch: int, step: int, dealt: Mapping[int, Array]) -> SparseBatch:
         batch = self._take(list(dealt.values()), lambda: self._source.batches(epoch, step, dealt))
         _, columns, entries = batch.rows
-        batch.indices = _renumber(columns, entries, self._factor, self._places)
+        if len(self._places):
+            batch.indices = _renumber(columns, entries, self._factor, self._places)
+        else:
+            entries *= self._factor[columns] if len(self._factor) else 1
+            batch.indices, columns[:] = np.unique(columns, return_inverse=True)
         return batch
 
     def take_run(
@@ -116,18 +219,26 @@ class SparseLinear(Layers):
         groups: Sequence[tuple[Array, Array]],
         sums: Sequence[Array],
     ) -> tuple[float, Array]:
-        width, intercept = self.signature.outputs, self.signature.intercept
-        if len(weights) != (1 + len(batch.indices)) * width:  # the kernels check no bounds
-            raise ValueError(f"{len(weights)} weights came for {len(batch.indices)} features")
-        slopes = _outputs(*batch.rows, weights, width)
-        losses = self.signature.loss.differentiate(slopes, batch.targets)
+        """As `gradient`, for each node: where its shards' rows start, and `Tree.additions`."""
+        self.check_length(weights, len(batch.indices))
+        return self._gradients(weights, batch, groups, sums)
+
+    def _gradients(
+        self,
+        weights: Array,
+        batch: SparseBatch,
+        groups: Sequence[tuple[Array, Array]],
+        sums: Sequence[Array],
+    ) -> tuple[float, Array]:
+        signature, widths, (outputs, sum_gradients) = self.signature, self.widths, self.kernels
+        slopes = outputs(*batch.rows, weights, *widths)
+        losses = signature.loss.differentiate(slopes, batch.targets)
         if batch.row_weights is not None:
             losses *= batch.row_weights
-            slopes *= batch.row_weights.repeat(width)
-        loss = 0.0
+            slopes *= batch.row_weights.repeat(signature.outputs)
         for group, out in zip(groups, sums, strict=True):
-            loss += _sum_gradients(*batch.rows, slopes, losses, width, intercept, *group, out)
-        return loss, slopes
+            sum_gradients(*batch.rows, weights, slopes, *widths, signature.intercept, *group, out)
+        return float(np.add.reduce(losses)), slopes
 
 
 def _checked_rows(data: Dataset, numbers: Array) -> Sequence[Array]:
@@ -196,67 +307,17 @@ def _renumber(columns: Array, entries: Array, factor: Array, places: Array) -> A
     if len(factor):
         for entry in range(len(columns)):
             entries[entry] *= factor[index(columns[entry])]
-    touched = np.empty(len(columns) + 2, np.int32)
-    count = 1
+    touched = np.empty(len(columns) + 1, np.int32)
+    count = 0
     for entry in range(len(columns)):
         column = index(columns[entry])
         touched[index(count)] = column
         count += places[column] == 0
         places[column] = 1
-    for place in range(1, count):
+    for place in range(count):
         places[index(touched[place])] = place
     for entry in range(len(columns)):
         columns[entry] = places[index(columns[entry])]
-    for place in range(1, count):
+    for place in range(count):
         places[index(touched[place])] = 0
-    return touched[1:count]
-
-
-@kernel(OFFSETS, INDICES, REALS, REALS, INT)
-def _outputs(offsets: Array, columns: Array, entries: Array, weights: Array, width: int) -> Array:
-    outputs, wide = np.empty((len(offsets) - 1) * width), index(width)
-    for row in range(len(offsets) - 1):
-        for k in range(wide):
-            margin = weights[k]
-            for entry in range(index(offsets[row]), index(offsets[row + 1])):
-                margin += entries[entry] * weights[index(columns[entry]) * wide + k]
-            outputs[index(row) * wide + k] = margin
-    return outputs
-
-
-@kernel(OFFSETS, INDICES, REALS, REALS, REALS, INT, FLAG, OFFSETS, OFFSETS, REALS_OUT)
-def _sum_gradients(
-    offsets: Array,
-    columns: Array,
-    entries: Array,
-    slopes: Array,
-    losses: Array,
-    width: int,
-    intercept: bool,
-    bounds: Array,
-    additions: Array,
-    out: Array,
-) -> Any:
-    """Sums one tree node, whose m-th shard is rows bounds[m] to bounds[m + 1]: see `Tree.additions`.
-
-    Returns the node's summed loss.
-    """
-    wide, depth = index(width), 0
-    stack = np.empty((additions.max(), len(out)))  # `out` is its bottom
-    for shard in range(len(additions)):
-        sums = stack[depth - 1] if depth else out
-        sums[:] = 0
-        for row in range(bounds[shard], bounds[shard + 1]):
-            for k in range(wide):
-                slope = slopes[index(row) * wide + k]
-                if intercept:
-                    sums[k] += slope
-                for entry in range(index(offsets[row]), index(offsets[row + 1])):
-                    sums[index(columns[entry]) * wide + k] += slope * entries[entry]
-        for _ in range(additions[shard]):
-            right, left = stack[depth - 1], stack[depth - 2] if depth > 1 else out
-            for place in range(len(out)):
-                left[place] += right[place]
-            depth -= 1
-        depth += 1
-    return losses[bounds[0] : bounds[-1]].sum()
+    return touched[:count]

@@ -7,7 +7,9 @@ from croupier.errors import InputError
 from croupier.optim.adagrad import adagrad
 from croupier.optim.adamw import adamw
 from croupier.optim.base import Optimizer
+from croupier.optim.ftrl import ftrl
 from croupier.optim.lazy_adagrad import lazy_adagrad
+from croupier.optim.rowwise_adagrad import rowwise_adagrad
 from croupier.optim.sgd import sgd
 
 # What makes each from `--momentum` and the numbers after its name, and what those numbers are.
@@ -15,6 +17,8 @@ OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], tuple[str, ...]]] = {
     "sgd": (sgd, ()),
     "adagrad": (adagrad, ("INITIAL",)),
     "lazy-adagrad": (lazy_adagrad, ("INITIAL",)),
+    "rowwise-adagrad": (rowwise_adagrad, ("INITIAL",)),
+    "ftrl": (ftrl, ("INITIAL",)),
     "adamw": (adamw, ("B1", "B2")),
 }
 

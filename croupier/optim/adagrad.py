@@ -35,7 +35,8 @@ def _falls(
     lr: float,
     l2: float,
     number: float,
-    decayed: tuple[int, int],
+    penalties: tuple[float, float],
+    table: tuple[int, int],
 ) -> Array:
     falls, weight = np.empty(len(values)), 1 / shards
     for place in range(len(values)):

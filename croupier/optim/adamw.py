@@ -5,6 +5,7 @@ from math import sqrt
 
 import numpy as np
 
+from croupier.base.arithmetic import power
 from croupier.base.arrays import Array
 from croupier.errors import InputError
 from croupier.optim.base import Optimizer, Slots, Update
@@ -38,7 +39,7 @@ def _rule(
     mean += (1 - first) * (gradient - mean)
     spread += (1 - second) * (gradient * gradient - spread)
     size = np.sqrt(spread, out=gradient)
-    size /= sqrt(1 - second**update.number)
+    size /= sqrt(1 - power(second, update.number))
     size += _EPSILON
     weights[:decayed] *= 1 - update.lr * update.l2
-    weights -= update.lr * sqrt(update.shards) / (1 - first**update.number) * mean / size
+    weights -= update.lr * sqrt(update.shards) / (1 - power(first, update.number)) * mean / size

@@ -7,7 +7,16 @@ from enum import Enum
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.base.kernels import OFFSETS, RANGE, REAL, REALS, REALS_OUT, Kernel, kernel
+from croupier.base.kernels import (
+    INT_PAIR,
+    OFFSETS,
+    REAL,
+    REAL_PAIR,
+    REALS,
+    REALS_OUT,
+    Kernel,
+    kernel,
+)
 
 
 @dataclass(slots=True)
@@ -23,6 +32,8 @@ class Update:
     # Under local steps, the M shards that step side by side. Each should step as far as their whole
     # batch would have, though its gradient's variance is M times that batch's.
     shards: int = 1
+    # The weights of L1 and L2, each summed over the job's steps up to the end of this epoch.
+    penalties: tuple[float, float] = (0.0, 0.0)
 
 
 Slots = dict[str, Array]
@@ -64,6 +75,9 @@ class Optimizer:
     counts: tuple[str, ...] = ()
     # Under local steps: the most by which its default step size is divided.
     local_shortening: float = 2.0
+    # A table's row has one value in each slot. Its `rule` tells that from the slots' length.
+    row_wise: bool = False
+    applies_l1: bool = False
 
     def finds_its_slots(self, stored: Slots) -> bool:
         """Whether it can go on from the state that an earlier job stored."""
@@ -77,8 +91,22 @@ class Optimizer:
 
 
 # The gradient's values and their positions; the weights and two slots, which may be empty; the
-# update's share, shards, lr, l2 and number; and the range of the positions that decay.
-FALLS = REALS, OFFSETS, REALS, REALS_OUT, REALS_OUT, REAL, REAL, REAL, REAL, REAL, RANGE
+# update's share, shards, lr, l2, number and penalties; and the width of the table's rows and where the
+# table ends. Only the table decays.
+FALLS = (
+    REALS,
+    OFFSETS,
+    REALS,
+    REALS_OUT,
+    REALS_OUT,
+    REAL,
+    REAL,
+    REAL,
+    REAL,
+    REAL,
+    REAL_PAIR,
+    INT_PAIR,
+)
 _NO_SLOT = np.empty(0)
 
 
@@ -98,7 +126,8 @@ def plain_falls(
     lr: float,
     l2: float,
     number: float,
-    decayed: tuple[int, int],
+    penalties: tuple[float, float],
+    table: tuple[int, int],
 ) -> Array:
     return share * lr * values
 

@@ -46,7 +46,8 @@ def _falls(
     lr: float,
     l2: float,
     number: float,
-    decayed: tuple[int, int],
+    penalties: tuple[float, float],
+    table: tuple[int, int],
 ) -> Array:
     falls, weight = np.zeros(len(values)), 1 / shards
     for place in range(len(values)):
@@ -56,7 +57,7 @@ def _falls(
             counts[at] += 1
             size = lr / (sqrt(squares[at]) + _EPSILON)
             moved = weights[at] - size * slope
-            if decayed[0] <= positions[place] < decayed[1]:
+            if positions[place] < table[1]:
                 moved *= counts[at] / (counts[at] + size * l2 * number)
             falls[place] = weights[at] - moved
     return falls

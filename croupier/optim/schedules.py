@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from croupier.base.arithmetic import cos
 from croupier.base.choices import split_choice
 from croupier.errors import InputError
 
@@ -34,7 +35,7 @@ def _linear(k: int, job: ScheduleInputs, floor: Numbers) -> float:
 
 
 def _cosine(k: int, job: ScheduleInputs, floor: Numbers) -> float:
-    return _annealed((1 + math.cos(math.pi * (k - 1) / job.steps)) / 2, job, floor)
+    return _annealed((1 + cos(math.pi * (k - 1) / job.steps)) / 2, job, floor)
 
 
 def _stages(k: int, job: ScheduleInputs, factors: Numbers) -> float:

@@ -51,16 +51,16 @@ def encode_pull(
     message.weights_length = len(weights)
     if not compression:
         return message, (*pull.slots, weights)
-    head = *map(SLOTS.pack, pull.slots), weights[len(weights[compression.rounded]) :]
+    head = *map(SLOTS.pack, pull.slots), weights[len(weights[compression.of_pull]) :]
     if not published:
-        return message, (*head, compression.scheme.pulls.pack(weights[compression.rounded]))
+        return message, (*head, compression.scheme.pulls.pack(weights[compression.of_pull]))
     if held_step == pull.step:
         message.relative = True
         return message, head
     if published.change and held_step == published.change[0]:
         message.relative = True
         return message, (*head, published.change[1])
-    return message, (*head, weights[compression.rounded])
+    return message, (*head, weights[compression.of_pull])
 
 
 class PullDecoder:
@@ -71,16 +71,20 @@ class PullDecoder:
         self._slots = len(plan.optimizer.slots) if plan.local_steps else 0
         blocks = replica.model.blocks
         self._untrained = blocks.size - blocks.trained
+        self._slot_blocks = blocks.for_slots(plan.optimizer.row_wise)
         self._kept: Array = np.empty(0)
 
-    def decode(self, message: ToWorker, payload: Payload) -> Pull:
+    def decode(self, message: ToWorker, payload: Payload, indices: Array | None = None) -> Pull:
+        """`indices` are the rows of the tables that the worker has named for it."""
         pull = Pull(_KINDS[message.kind], message.step, tuple(message.nodes))
         reader = _Reader(payload)
         if pull.kind is Kind.SUMMARISE:
             pull.totals = {name: _arrays(each) for name, each in json.loads(message.text).items()}
         if length := message.weights_length:
             pull.slots = [
-                reader.take_slot(self._compression, self._dtype, length - self._untrained)
+                reader.take_slot(
+                    self._compression, self._dtype, self._slot_blocks.length_for(indices)
+                )
                 for _ in range(self._slots)
             ]
         if not (length and self._compression):
@@ -111,7 +115,7 @@ def encode_push(
     for each in push.sums:
         if isinstance(each, Gradient):
             if compression:
-                rounded = each.values[compression.rounded]
+                rounded = each.values[compression.of_push]
                 parts += [each.values[len(rounded) :], compression.scheme.pushes.pack(rounded)]
             elif not task.shared:
                 parts.append(each.values)
@@ -157,7 +161,7 @@ def decode_push(
                 raise MalformedPushError("the decays do not fit their task")
             for gradient, decay in zip(push.sums, message.decay, strict=True):
                 gradient.decay = decay
-    elif pull.kind is Kind.EVALUATE:
+    elif pull.kind is Kind.EVALUATE and not message.has_next_indices:
         push.sums = _scores(reader, message, len(pull.nodes), training.plan)
     elif pull.kind is Kind.SUMMARISE:
         with _reading("the metrics"):
@@ -238,7 +242,7 @@ def _gradients(
     for place, node in enumerate(pull.nodes):
         if compression := training.compression:
             values, number_format = np.empty(length, dtype), compression.scheme.pushes
-            count = len(values[compression.rounded])
+            count = len(values[compression.of_push])
             values[count:] = reader.take(dtype, length - count)
             number_format.unpack(reader.take(np.uint8, number_format.size(count)), values[:count])
         else:

@@ -47,12 +47,13 @@ def compile_scheme(name: str) -> None:
 
 class Compression:
     def __init__(self, name: str, blocks: Blocks) -> None:
-        self.scheme = SCHEMES[name][bool(blocks.table)]
-        # The part of a pull or a push that is rounded.
-        self.rounded = slice(None if blocks.table else blocks.trained)
+        self.scheme = SCHEMES[name][bool(blocks.tables)]
+        # The parts of a pull and of a push that are rounded.
+        self.of_pull = slice(blocks.trained - blocks.size or None)
+        self.of_push = slice(blocks.trained - blocks.pushed or None)
 
     def round_push(self, values: Array, slots: Sequence[Array] = ()) -> None:
-        self.scheme.pushes.round(values[self.rounded])
+        self.scheme.pushes.round(values[self.of_push])
         for slot in slots:
             SLOTS.round(slot)
 
@@ -63,7 +64,7 @@ class Compression:
             SLOTS.round(slot)
         if pull.weights is not None and not self.scheme.pulls_changes:
             pull.weights = pull.weights.copy()
-            self.scheme.pulls.round(pull.weights[self.rounded])
+            self.scheme.pulls.round(pull.weights[self.of_pull])
 
 
 def compression_for(name: str, blocks: Blocks) -> Compression | None:
@@ -75,7 +76,7 @@ class PublishedWeights:
     change leaves out is part of the next."""
 
     def __init__(self, compression: Compression, weights: Array) -> None:
-        self._format, self._rounded = compression.scheme.pulls, compression.rounded
+        self._format, self._rounded = compression.scheme.pulls, compression.of_pull
         self.weights = weights.copy()
         # The last change, packed, and the step that the weights were from before it.
         self.change: tuple[int, Array] | None = None

@@ -21,7 +21,9 @@ class Kind(IntEnum):
     INITIALISE = 4  # answered by FirstWeights
     PREPARE = 5  # answered by `next_indices` alone, which a gradient's pull needs
     GRADIENT = 6  # answered by a Gradient for each node
-    EVALUATE = 7  # answered by Scores for each node
+    # Answered by Scores for each node. Large tables are pulled a part at a time: until it has those
+    # Scores, the worker answers with `next_indices` alone.
+    EVALUATE = 7
     LEASE = 8  # the job's whole state goes to one worker, and comes back some steps on
     SUMMARISE = 9  # answered by a Summary, for a user's own metrics
 
@@ -37,10 +39,10 @@ class Pull:
     kind: Kind
     step: int
     nodes: tuple[int, ...]  # of the tree over the shards
-    # All of them. For a model with a table: its other blocks, and then the table's rows `indices`.
+    # All of them. For a model with tables: their rows `indices`, and then its other blocks.
     weights: Array | None = None
     indices: Array | None = None
-    # Under local steps: the optimiser's state, laid out as the weights are.
+    # Under local steps: the optimiser's state, laid out as `Blocks.for_slots` says.
     slots: Sequence[Array] = ()
     totals: Totals | None = None
 

@@ -1,4 +1,4 @@
-"""The master's half of a step for a model with a table, at a cost that ignores the table's size.
+"""The master's half of a step for a built-in model with a table, at a cost that ignores the table's size.
 
 Under a lazy optimiser, the weights that decay are `scale` times what is stored, so L2 decay is one
 multiplication of `scale`. The sum of the iterates is `scale_sum` times what is stored, less a lag that
@@ -6,7 +6,7 @@ changes only where the stored weights do.
 """
 
 from collections.abc import Sequence
-from math import isfinite, prod
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,8 @@ from croupier.base.kernels import (
 from croupier.models.blocks import Blocks
 from croupier.optim.base import Optimizer, Penalty, Update, plain_falls, two_slots
 from croupier.step.exchange import Gradient
-from croupier.step.parameters import NotFiniteError, Parameters
+from croupier.step.parameters import NotFiniteError, Parameters, take_rows
+from croupier.step.row_parameters import RowParameters
 
 # Stored weights grow as 1/scale, and the average loses as many digits. The scale follows from the
 # spec alone, and so do the steps at which it leaves this range and is multiplied into the weights.
@@ -35,10 +36,11 @@ _LEAST_SCALE, _MOST_SCALE = 1e-3, 1e3
 
 
 def parameters_class(blocks: Blocks, optimizer: Optimizer, l2: float) -> type[Parameters]:
-    if blocks.table is None:
+    if not blocks.tables:
         return Parameters
-    lazy = optimizer.is_lazy(l2) and blocks.pushed == blocks.trained
-    return LazyParameters if lazy else TableParameters
+    if blocks[0].dtype == "float32":  # a module's. The built-in models have one table, of float64.
+        return RowParameters
+    return LazyParameters if optimizer.is_lazy(l2) else TableParameters
 
 
 def compile_kernels(optimizer: Optimizer) -> None:
@@ -52,10 +54,8 @@ class TableParameters(Parameters):
 
     def __init__(self, blocks: Blocks, *arguments: Any) -> None:
         super().__init__(blocks, *arguments)
-        assert blocks.table
-        rows, self._width = blocks.table.shape[0], prod(blocks.table.shape[1:])
-        self._table_end = rows * self._width
-        self._places = np.zeros(rows, np.int32)
+        self._width, self._slot_width = blocks.tables[0].width, self.slot_blocks.tables[0].width
+        self._places = np.zeros(blocks.rows, np.int32)
         # The scale, and the sum of the scales after each step since it was last multiplied in.
         self._scales = np.array([1.0, 0.0])
 
@@ -63,47 +63,40 @@ class TableParameters(Parameters):
         return bool(_in_range(indices, len(self._places)))
 
     def pull(self, indices: Array | None) -> Array:
+        blocks = self.blocks
         pulled: Array = _gather(
-            self.weights, indices, self._width, self._table_end, self.blocks.decayed, self._scales
+            self.weights, indices, self._width, blocks.tabled, blocks.decayed, self._scales
         )
         return pulled
 
     def pull_slots(self, indices: Array | None) -> Sequence[Array]:
-        table = self._width, self._table_end
-        return [_gather(slot, indices, *table, 0, self._scales) for slot in self.inner_slots]
-
-    def push_length(self, indices: Array | None) -> int:
-        assert indices is not None
-        return self.blocks.pushed - self._table_end + len(indices) * self._width
+        return [take_rows(self.slot_blocks, slot, indices) for slot in self.inner_slots]
 
     def _add_values(self, left: Gradient, right: Gradient) -> Gradient:
-        layout, ours, theirs = (self._width, self._places), left.indices, right.indices
+        places, ours, theirs = self._places, left.indices, right.indices
         if left.slots:
             pairs = zip(left.slots, right.slots, strict=True)
-            left.slots = [_merge(ours, one, theirs, other, *layout)[1] for one, other in pairs]
-        left.indices, left.values = _merge(ours, left.values, theirs, right.values, *layout)
+            left.slots = [_merge(ours, x, theirs, y, self._slot_width, places)[1] for x, y in pairs]
+        left.indices, left.values = _merge(
+            ours, left.values, theirs, right.values, self._width, places
+        )
         return left
-
-    def _positions(self, indices: Array | None) -> Array:
-        positions: Array = _positions(indices, self._width, self._table_end, self.blocks.pushed)
-        return positions
 
     def apply(self, gradient: Gradient, rows: int, update: Update) -> None:
         dense = np.zeros(self.blocks.pushed)
-        dense[positions := self._positions(gradient.indices)] = gradient.values
+        dense[_positions_in(self.blocks, gradient.indices)] = gradient.values
         super().apply(Gradient(dense), rows, update)
-        self._average_slots(gradient, rows, positions)
+        self._average_slots(gradient, rows, _positions_in(self.slot_blocks, gradient.indices))
 
 
 class LazyParameters(TableParameters):
     """Updates only the rows that a batch touches, too. Here `_total` holds the lag."""
 
-    def updated_by(self, gradient: Gradient) -> int:
-        return len(gradient.values)
+    updates_only_rows = True
 
     def apply(self, gradient: Gradient, rows: int, update: Update) -> None:
         values, decayed = gradient.values, self.blocks.decayed
-        positions = self._positions(gradient.indices)
+        positions = _positions_in(self.blocks, gradient.indices)
         scale, scale_sum = self._scales.tolist()
         lr, rule = update.lr, self._optimizer.sparse_rule
         assert rule
@@ -114,7 +107,10 @@ class LazyParameters(TableParameters):
         if self._clip is not None:
             # Rows come in an order that depends on who computed what, so sort first.
             self._clip_by(float(np.sort(values * values).sum()), update)
-        if not _LEAST_SCALE < abs(scale) < _MOST_SCALE:
+        rescales = not _LEAST_SCALE < abs(scale) < _MOST_SCALE
+        if self._undo is not None:
+            self._about_to_step(gradient.indices, rescales)
+        if rescales:
             if len(self._total):
                 self._total[:decayed] -= scale_sum * self.weights[:decayed]
             self.weights[:decayed] *= scale
@@ -123,7 +119,8 @@ class LazyParameters(TableParameters):
         if rule.falls is not plain_falls:  # which `_descend` does by itself
             values = rule.falls(
                 values, positions, self.weights, *two_slots(self.slots.values()),
-                share, 1.0, lr, update.l2, float(update.number), (0, decayed),
+                share, 1.0, lr, update.l2, float(update.number), update.penalties,
+                (self._width, decayed),
             )  # fmt: skip
             lr = share = 1.0
         _descend(
@@ -131,9 +128,16 @@ class LazyParameters(TableParameters):
             lr, share, scale, scale_sum, float(self.steps),
         )  # fmt: skip
         if gradient.slots:
-            self._average_slots(gradient, rows, positions)
+            self._average_slots(gradient, rows, _positions_in(self.slot_blocks, gradient.indices))
         self._scales[0], self._scales[1] = scale, scale_sum + scale
         self.steps += 1
+
+    def _about_to_step(self, indices: Any, rescales: bool) -> None:
+        blocks = self.blocks
+        self._about_to_change(self._scales, slice(None))
+        for array in filter(len, (self.weights, self._total, *self.slots.values())):
+            table = array[: len(array) - (blocks.size - blocks.tabled)].reshape(blocks.rows, -1)
+            self._about_to_change(table, slice(None) if rescales else indices)
 
     def iterate(self) -> Array:
         return self._scaled(self._scales[0], 1)
@@ -160,16 +164,25 @@ def _in_range(indices: Array, rows: int) -> bool:
     return sound
 
 
+def _positions_in(blocks: Blocks, indices: Array | None) -> Array:
+    """Where in the vector the values of a push for these rows belong."""
+    positions: Array = _positions(indices, blocks.tables[0].width, blocks.tabled, blocks.pushed)
+    return positions
+
+
 @kernel(INDICES, INT, INT, INT)
 def _positions(indices: Array, width: int, table_end: int, end: int) -> Array:
-    """Where in the vector a pull's or a push's values belong: the other blocks, then these rows."""
-    others = end - table_end
-    positions = np.empty(others + len(indices) * width, np.int64)
-    for place in range(others):
-        positions[place] = table_end + place
-    for k in range(width):
+    in_rows, wide = len(indices) * width, index(width)
+    positions = np.empty(in_rows + end - table_end, np.int64)
+    if width == 1:  # a loop of one turn for each row would take several times as long
         for row in range(len(indices)):
-            positions[index(others + row * width + k)] = indices[row] * width + k
+            positions[row] = indices[row]
+    else:
+        for row in range(len(indices)):
+            for k in range(width):
+                positions[index(row) * wide + index(k)] = indices[row] * width + k
+    for place in range(end - table_end):
+        positions[in_rows + place] = table_end + place
     return positions
 
 
@@ -178,17 +191,18 @@ def _gather(
     weights: Array, indices: Array, width: int, table_end: int, decayed: int, scales: Array
 ) -> Array:
     """The weights at `_positions`, which saves making those."""
-    others = len(weights) - table_end
-    pulled, scale = np.empty(others + len(indices) * width), scales[0]
-    for place in range(others):
-        at = table_end + place
-        pulled[place] = weights[at] * (scale if at < decayed else 1.0)
-    for k in range(width):
+    in_rows, wide, scale = len(indices) * width, index(width), scales[0]
+    pulled = np.empty(in_rows + len(weights) - table_end)
+    if width == 1:
         for row in range(len(indices)):
-            at = indices[row] * width + k
-            pulled[index(others + row * width + k)] = weights[index(at)] * (
-                scale if at < decayed else 1.0
-            )
+            pulled[row] = weights[index(indices[row])] * scale
+    else:
+        for row in range(len(indices)):
+            to, at = index(row) * wide, index(indices[row]) * wide
+            for k in range(wide):
+                pulled[to + k] = weights[at + k] * scale
+    for place in range(table_end, len(weights)):
+        pulled[in_rows + place - table_end] = weights[place] * (scale if place < decayed else 1.0)
     return pulled
 
 
@@ -199,11 +213,9 @@ def _merge(
     """Adds two pushes. `places` is scratch space, all zero before and after."""
     others = len(left_values) - len(left) * width
     union = np.empty(len(left) + len(right), np.int32)
-    sums = np.zeros(others + len(union) * width)
-    for place in range(len(left_values)):
+    sums = np.zeros(len(union) * width + others)
+    for place in range(len(left) * width):
         sums[place] = left_values[place]
-    for place in range(others):
-        sums[place] += right_values[place]
     for place in range(len(left)):
         union[place] = left[place]
         places[index(left[place])] = place + 1
@@ -215,12 +227,13 @@ def _merge(
         place = known - 1 + (known == 0) * (count + 1)
         count += known == 0
         for k in range(width):
-            sums[index(others + place * width + k)] += right_values[
-                index(others + theirs * width + k)
-            ]
+            sums[index(place * width + k)] += right_values[index(theirs * width + k)]
     for place in range(len(left)):
         places[index(left[place])] = 0
-    return union[:count], sums[: others + count * width]
+    for place in range(others):
+        ours, theirs = len(left) * width + place, len(right) * width + place
+        sums[count * width + place] = left_values[ours] + right_values[theirs]
+    return union[:count], sums[: count * width + others]
 
 
 @kernel(REALS_OUT, REALS_OUT, OFFSETS, REALS, INT, REAL, REAL, REAL, REAL, REAL)

@@ -1,15 +1,19 @@
 """The master's half of a step: hand out weights, add up gradients, update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from math import isfinite, sqrt
 
 import numpy as np
 
+from croupier.base.arithmetic import squared_norm
 from croupier.base.arrays import Array
 from croupier.models.blocks import UNUSED_STEPS, Blocks
 from croupier.optim.base import Optimizer, Update
 from croupier.step.exchange import Gradient
+
+_VALUES_AT_ONCE = 1 << 17
 
 
 class NotFiniteError(ArithmeticError):
@@ -18,6 +22,8 @@ class NotFiniteError(ArithmeticError):
 
 class Parameters:
     """Updates every weight at every step."""
+
+    updates_only_rows = False
 
     def __init__(
         self,
@@ -32,9 +38,11 @@ class Parameters:
         self.blocks = blocks
         self.weights = weights
         self.slots = {
-            name: np.full(blocks.trained, start, weights.dtype)
-            for name, start in (optimizer.slots | (inner.slots if inner else {})).items()
+            name: np.full(blocks.for_slots(each.row_wise).size, start, weights.dtype)
+            for each in filter(None, (optimizer, inner))
+            for name, start in each.slots.items()
         }
+        self.slot_blocks = blocks.for_slots(bool(inner and inner.row_wise))  # of `inner_slots`
         self.inner_slots = [self.slots[name] for name in inner.slots] if inner else []
         self._squares = [self.slots[name] for name in inner.squares] if inner else []
         self.steps = 0
@@ -44,6 +52,22 @@ class Parameters:
         self._unused = None if inner else blocks.slices.get(UNUSED_STEPS)
         # The sum of the iterates.
         self._total = np.zeros(blocks.trained if average else 0)
+        # While the state is being copied: each change since that began, as array, place and old values.
+        self._undo: list[tuple[Array, Array | slice, Array]] | None = None
+
+    def view_of(self, last: Blocks) -> "Parameters":
+        """Updates these blocks, which are the last of the vector, in place and without clipping."""
+        view = Parameters(Blocks(()), self.weights, self._optimizer, False, None)
+
+        def end_of(array: Array) -> Array:
+            return array[max(len(array) - last.trained, 0) :]
+
+        view.blocks, view.weights = last, self.weights[self.blocks.size - last.size :]
+        view.slots = {name: end_of(each) for name, each in self.slots.items()}
+        view.inner_slots = list(map(end_of, self.inner_slots))
+        view._squares, view._total = list(map(end_of, self._squares)), end_of(self._total)
+        view._unused = self._unused and last.slices[UNUSED_STEPS]
+        return view
 
     def has_rows(self, indices: Array) -> bool:
         """Whether it is safe to pull and push these rows of the table."""
@@ -56,11 +80,11 @@ class Parameters:
         return self.inner_slots
 
     def push_length(self, indices: Array | None) -> int:
-        return self.blocks.pushed
+        return self.blocks.length_for(indices) - (self.blocks.size - self.blocks.pushed)
 
     def updated_by(self, gradient: Gradient) -> int:
         """How many weights `apply` would touch."""
-        return self.blocks.pushed
+        return len(gradient.values) if self.updates_only_rows else self.blocks.pushed
 
     def add(self, left: Gradient, right: Gradient) -> Gradient:
         """It may overwrite either argument."""
@@ -87,12 +111,7 @@ class Parameters:
         if not values.flags.writeable:
             values = values.copy()
         trained, statistics = values[: blocks.trained], values[blocks.trained :]
-        # One pass finds NaN and infinity, and gradients so large that their square overflows.
-        if not isfinite(trained.dot(trained)):
-            raise NotFiniteError
-        if self._clip is not None:
-            # Not by BLAS, whose sum would depend on the threads of the process that applies it.
-            self._clip_by(float(np.einsum("i,i", trained, trained)), update)
+        self._check_and_clip(trained, update)
         used = self._take_statistics(values, rows) if len(statistics) else None
         weights = self.weights[: blocks.trained]
         if used is None:
@@ -104,6 +123,13 @@ class Parameters:
         if len(self._total):
             self._total += weights
         self.steps += 1
+
+    def _check_and_clip(self, trained: Array, update: Update) -> None:
+        # One pass finds NaN and infinity, and gradients so large that their square overflows.
+        if not isfinite(trained.dot(trained)):
+            raise NotFiniteError
+        if self._clip is not None:
+            self._clip_by(squared_norm(trained), update)
 
     def _take_statistics(self, values: Array, rows: int) -> Array | None:
         """Gives which trained blocks were used, unless all of them always were."""
@@ -130,10 +156,10 @@ class Parameters:
             decayed = (at.stop - at.start) * block.decays
             self._optimizer.rule(self.weights[at], gradient[at], slots, decayed, own)
 
-    def _clip_by(self, squared_norm: float, update: Update) -> None:
-        if not isfinite(squared_norm):
+    def _clip_by(self, squares: float, update: Update) -> None:
+        if not isfinite(squares):
             raise NotFiniteError
-        norm = sqrt(squared_norm) * update.share
+        norm = sqrt(squares) * update.share
         if self._clip is not None and norm > self._clip:
             update.share *= self._clip / norm
 
@@ -149,12 +175,73 @@ class Parameters:
         mean[: self.blocks.trained] = self._sum_of_iterates() / self.steps
         return mean
 
+    def result_at(self, indices: Array) -> Array:
+        """`result`, laid out as a pull for these rows."""
+        narrow, blocks = copy(self), self.blocks
+        narrow.blocks, narrow.weights = (
+            blocks.narrowed(indices),
+            take_rows(blocks, self.weights, indices),
+        )
+        if len(self._total):
+            narrow._total = take_rows(blocks, self._total, indices)
+        return narrow.result()
+
+    def decayed_parts(self) -> Iterator[Array]:
+        """The weights of `result` that decay, a few at a time."""
+        blocks = self.blocks
+        at_once = max(_VALUES_AT_ONCE // blocks.tables[-1].width, 1)
+        for start in range(0, blocks.rows, at_once):
+            indices = np.arange(start, min(start + at_once, blocks.rows), dtype=np.int32)
+            yield self.result_at(indices)[: blocks.values_in(indices)]
+        yield self.result_at(np.empty(0, np.int32))[: blocks.decayed - blocks.tabled]
+
     def _sum_of_iterates(self) -> Array:
         return self._total
 
     def state(self) -> dict[str, Array]:
         """The live arrays that a checkpoint copies, and that restoring one writes to."""
         return {"weights": self.weights, "total": self._total, **self.slots}
+
+    def begin_copy(self) -> Callable[[], dict[str, Array]]:
+        """Call it between updates. What it returns gives a copy of `state` as it was then.
+
+        That may be called in another thread, while steps go on. It copies the large tables, and takes back
+        what has changed in them since.
+        """
+        state, blocks = self.state(), self.blocks
+        if not (blocks.has_large_tables and self.updates_only_rows):
+            copies = {name: each.copy() for name, each in state.items()}
+            return lambda: copies
+        others = blocks.size - blocks.tabled
+        ends = {name: each[-(others or 1) :].copy() for name, each in state.items()}
+        undo = self._undo = []
+
+        def finish() -> dict[str, Array]:
+            try:
+                copies = {name: each.copy() for name, each in state.items()}
+            finally:
+                self._undo = None
+            for changed, place, before in undo[::-1]:
+                name = next(x for x in state if np.may_share_memory(state[x], changed))
+                offset = changed.ctypes.data - state[name].ctypes.data
+                np.ndarray(changed.shape, changed.dtype, copies[name], offset)[place] = before
+            for name, end in ends.items():
+                copies[name][len(copies[name]) - len(end) :] = end
+            return copies
+
+        return finish
+
+    def _about_to_change(self, array: Array, place: Array | slice) -> None:
+        """`array` is a run of one of `state`'s."""
+        if (undo := self._undo) is not None and len(array):
+            undo.append((array, place, array[place].copy()))
+
+
+def take_rows(blocks: Blocks, vector: Array, indices: Array | None) -> Array:
+    """A copy, with only these rows of the tables."""
+    assert indices is not None
+    rows = [table.of(vector).take(own, axis=0).ravel() for table, own in blocks.by_table(indices)]
+    return np.concatenate([*rows, vector[blocks.tabled :]])
 
 
 def _add(left: Array, right: Array) -> Array:

@@ -1,11 +1,10 @@
 """A worker's half of a step: a copy of the model beside its rows. It keeps nothing that matters."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate
-from operator import add
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,17 @@ from croupier.base.arrays import Array
 from croupier.data.source import RowSource
 from croupier.data.splits import Split
 from croupier.models.base import Model
-from croupier.models.metrics import MetricSums, sampled
-from croupier.orders import Geometry, Order
+from croupier.models.sparse_linear import NO_ADDITION, SparseLinear
+from croupier.orders import Order
 from croupier.step.compression import compile_scheme, compression_for
-from croupier.step.exchange import FirstWeights, Gradient, Kind, Pull, Push, Scores, Summary
+from croupier.step.evaluation import Evaluation
+from croupier.step.exchange import FirstWeights, Gradient, Kind, Pull, Push, Summary
+from croupier.step.row_parameters import union_of
 from croupier.step.tree import Tree, tree_of
 
 # Row numbers by shard, for the shards that have any.
 Dealt = Mapping[int, Array]
-_NONE, _NO_ADDITION = np.empty(0), np.zeros(1, np.int64)
+_NONE = np.empty(0)
 
 
 @dataclass(slots=True)
@@ -31,30 +32,6 @@ class Batch:
     sizes: dict[int, int]  # the number of rows, by shard
     encoded: Any  # only the model looks inside
     indices: Array | None = None  # the rows of its table that it touches
-
-
-class RowAddressedModel(Protocol):
-    """A model with a table. It takes a task's shards together, as they share one pull."""
-
-    def open(self, source: RowSource) -> None: ...
-
-    def gather(self, epoch: int, step: int, dealt: Dealt) -> Any:
-        """A batch, with the table's rows that it touches as `indices`."""
-
-    def gradients(
-        self,
-        weights: Array,
-        batch: Any,
-        groups: Sequence[tuple[Array, Array]],
-        sums: Sequence[Array],
-    ) -> tuple[float, Array]:
-        """As `Model.gradient`, for each node: where its shards' rows start, and `Tree.additions`."""
-
-
-def scored_rows_of(rows: int, shards: int, shard: int) -> Array:
-    """A shard's part of the test or the validation rows."""
-    cuts = Geometry(rows, shards, 1).cuts
-    return np.arange(cuts[shard], cuts[shard + 1], dtype=np.uint32)
 
 
 class Replica:
@@ -74,9 +51,10 @@ class Replica:
         self.order = order
         self.tree = tree_of(order.geometry.shards)
         self._source = source
-        self._scored_rows, self._scored_share = scored_rows, scored_share
         self._spare: list[Array] = []  # buffers for shards' gradients
-        self._by_rows = cast(RowAddressedModel, model) if model.blocks.table else None
+        # A built-in model with a table takes a task's shards together, in compiled code.
+        self._by_rows = model if isinstance(model, SparseLinear) and model.blocks.tables else None
+        self._evaluation = Evaluation(model, order, source, scored_rows, scored_share)
         if self._by_rows:
             self._by_rows.open(source)
 
@@ -84,9 +62,14 @@ class Replica:
         position = divmod(step, self.order.geometry.steps_per_epoch)
         sizes = {shard: len(rows) for shard, rows in dealt.items()}
         if self._by_rows:
-            encoded = self._by_rows.gather(*position, dealt)
-            return Batch(sizes, encoded, encoded.indices)
-        return Batch(sizes, self._encode(step, dealt))
+            gathered = self._by_rows.gather(*position, dealt)
+            return Batch(sizes, gathered, gathered.indices)
+        encoded = self._encode(step, dealt)
+        if not self.model.blocks.tables:
+            return Batch(sizes, encoded)
+        return Batch(
+            sizes, encoded, union_of(list(map(self.model.rows_to_train, encoded.values())))
+        )
 
     def _encode(self, step: int, dealt: Dealt) -> dict[int, Any]:
         position = divmod(step, self.order.geometry.steps_per_epoch)
@@ -135,6 +118,9 @@ class Replica:
         device = None if self.compression else self.model.device_memory  # rounding is the CPU's
         empty = device.empty if device else partial(np.empty, dtype=weights.dtype)
         weights = device.upload(weights) if device else weights
+        self.model.held_rows = batch.indices
+        if batch.indices is not None:  # each task's buffers have a length of their own
+            spare = []
 
         def of_shard(shard: int) -> Array:
             nonlocal loss
@@ -168,7 +154,7 @@ class Replica:
         groups, start = _groups(self.tree, tuple(nodes), tuple(batch.sizes.items()))
         if self.compression:  # the model cannot round between its additions, so it makes none
             apart = [
-                (bounds[m : m + 2], _NO_ADDITION)
+                (bounds[m : m + 2], NO_ADDITION)
                 for bounds, _ in groups
                 for m in range(len(bounds) - 1)
             ]
@@ -191,39 +177,14 @@ class Replica:
         if pull.totals:
             parts = {prefix: model.summarise(totals) for prefix, totals in pull.totals.items()}
             return Push([Summary({at + name: x for at in parts for name, x in parts[at].items()})])
-
-        def scores(shard: int) -> Scores:
-            trained, shards = np.sort(self.order.home(shard)), self.order.geometry.shards
-            if self._scored_share < 1:
-                trained = trained[sampled(trained, self._scored_share)]
-            numbers = {Split.TRAIN: trained}
-            numbers |= {
-                x: scored_rows_of(rows, shards, shard) for x, rows in self._scored_rows.items()
-            }
-            return Scores({x: self._score(pull, x, shard, rows) for x, rows in numbers.items()})
-
-        return Push([self.tree.sum(node, scores, add) for node in pull.nodes])
-
-    def _score(self, pull: Pull, split: Split, shard: int, numbers: Array) -> MetricSums:
-        assert pull.weights is not None
-        model, out_of = self.model, self._scored_rows.get(split, 0)
-        total, size = MetricSums.empty(), model.scored_at_once
-        for start in range(0, len(numbers), size):
-            rows = self._source.block(split, shard, part := numbers[start : start + size])
-            if model.loads_rows and len(coming := numbers[start + size : start + 2 * size]):
-                for each in (rows, self._source.block(split, shard, coming)):
-                    model.prefetch(each, None)
-            if split is not Split.TEST:  # whose classes count as they come
-                rows = replace(rows, weights=model.signature.row_weights(rows.labels, rows.weights))
-            total += model.score(pull.weights, rows, pull.step, part, out_of)
-        return total
+        return self._evaluation.answer(pull)
 
 
 @lru_cache(maxsize=256)
 def _groups(
     tree: Tree, nodes: tuple[int, ...], shard_sizes: tuple[tuple[int, int], ...]
 ) -> tuple[list[tuple[Array, Array]], int]:
-    """The `groups` of `RowAddressedModel.gradients`, and the number of their rows."""
+    """The `groups` of `SparseLinear.gradients`, and the number of their rows."""
     groups, start, sizes = [], 0, dict(shard_sizes)
     for node in nodes:
         bounds = list(accumulate((sizes.get(m, 0) for m in tree.spans[node]), initial=start))

@@ -1,4 +1,4 @@
-"""Local steps of a sparse linear model, with a shard's steps in one compiled loop.
+"""Local steps of a built-in model with a table, with a shard's steps in one compiled loop.
 
 The weights are those of the features that the task touches in the whole round. Rows are gathered in
 chunks, so a round of any length takes bounded memory.
@@ -30,8 +30,7 @@ from croupier.base.kernels import (
     prefetch,
 )
 from croupier.models.feature_set import FeatureSet
-from croupier.models.signature import Signature
-from croupier.models.sparse_linear import SparseBatch, SparseLinear
+from croupier.models.sparse_linear import OUTPUTS, SUM_GRADIENTS, SparseBatch, SparseLinear
 from croupier.optim.base import FALLS, Penalty, SparseRule, two_slots
 
 # A task keeps this many entries from naming its features to computing. It gathers the rest twice.
@@ -113,10 +112,8 @@ class SparseSteps:
     ) -> tuple[Array, float, float]:
         """Changes `slots`. Returns how far the weights fell beyond their decay, the share of them
         that the decay left, and the summed loss. A weight without a gradient falls by exactly 0."""
-        width = self._model.signature.outputs
-        if len(pulled) != (1 + len(gathered.indices)) * width:  # the kernel checks no bounds
-            raise ValueError(f"{len(pulled)} weights came for {len(gathered.indices)} features")
-        descent = Descent(self._model.signature, pulled, slots, rule)
+        self._model.check_length(pulled, len(gathered.indices))
+        descent = Descent(self._model, pulled, slots, rule)
         for chunk, batch in self._batches(gathered, shard):
             sizes = step_sizes[chunk.first : chunk.first + len(chunk.bounds) - 1]
             descent.take_steps(batch, chunk.bounds, np.array(sizes))
@@ -124,25 +121,25 @@ class SparseSteps:
 
 
 class Descent:
-    """Steps from the given weights, which are the bias and then those of the columns from 1 up."""
+    """Steps from the given weights, which are laid out as a pull for the batches' columns."""
 
     def __init__(
-        self, signature: Signature, weights: Array, slots: Sequence[Array], rule: LocalRule
+        self, model: SparseLinear, weights: Array, slots: Sequence[Array], rule: LocalRule
     ) -> None:
-        self._signature, self._slots, self._rule = signature, two_slots(slots), rule
+        self._model, self._slots, self._rule = model, two_slots(slots), rule
         self._weights, self._start, self._scales = weights.copy(), weights.copy(), np.ones(2)
-        self._places = np.zeros(len(weights) // signature.outputs, np.int32)
+        self._places = np.zeros(len(weights) // model.widths[0], np.int32)
         self._updates, self.loss = rule.updates, 0.0
 
     def take_steps(self, batch: SparseBatch, bounds: Array, step_sizes: Array) -> None:
-        signature, rule = self._signature, self._rule
+        model, rule = self._model, self._rule
         row_weights = _NONE if batch.row_weights is None else batch.row_weights
+        kernels = *model.kernels, model.signature.loss.differentiate, rule.optimizer.falls
         self.loss += _descend(
-            *batch.rows, self._places, batch.targets, row_weights, bounds, signature.outputs,
-            signature.intercept, self._weights, self._start, self._scales, *self._slots,
+            *batch.rows, self._places, batch.targets, row_weights, bounds, *model.widths,
+            model.signature.intercept, self._weights, self._start, self._scales, *self._slots,
             step_sizes, rule.l2, rule.optimizer.penalty is Penalty.SCALES, rule.share, rule.clip,
-            float(rule.shards), float(self._updates),
-            signature.loss.differentiate.compiled, rule.optimizer.falls.compiled,
+            float(rule.shards), float(self._updates), *(each.compiled for each in kernels),
         )  # fmt: skip
         self._updates += len(step_sizes)
 
@@ -154,17 +151,21 @@ class Descent:
         return self._scaled(self._weights.copy())
 
     def _scaled(self, stored: Array) -> Array:
-        stored[self._signature.outputs :] *= self._scales[0]
+        stored[: -self._model.signature.outputs] *= self._scales[0]
         return stored
 
 
-_DIFFERENTIATE = function(REALS_OUT, REALS_OUT, REALS)
-_FALLS = function(REALS_OUT, *FALLS)
+_KERNELS = (
+    function(REALS_OUT, *OUTPUTS),
+    function("void", *SUM_GRADIENTS),
+    function(REALS_OUT, REALS_OUT, REALS),
+    function(REALS_OUT, *FALLS),
+)
 
 
 @kernel(
-    OFFSETS, INDICES, REALS, INDICES_OUT, REALS, REALS, OFFSETS, INT, FLAG, REALS_OUT, REALS_OUT, REALS_OUT,
-    REALS_OUT, REALS_OUT, REALS, REAL, FLAG, REAL, REAL, REAL, REAL, _DIFFERENTIATE, _FALLS,
+    OFFSETS, INDICES, REALS, INDICES_OUT, REALS, REALS, OFFSETS, INT, INT, FLAG, REALS_OUT, REALS_OUT,
+    REALS_OUT, REALS_OUT, REALS_OUT, REALS, REAL, FLAG, REAL, REAL, REAL, REAL, *_KERNELS,
 )  # fmt: skip
 def _descend(
     offsets: Array,
@@ -175,6 +176,7 @@ def _descend(
     row_weights: Array,
     bounds: Array,
     width: int,
+    outputs: int,
     intercept: bool,
     weights: Array,
     start: Array,
@@ -188,68 +190,68 @@ def _descend(
     clip: float,
     shards: float,
     updates: float,
+    outputs_of: Any,
+    sum_gradients: Any,
     differentiate: Any,
     falls_of: Any,
 ) -> float:
     """The features' weights are scales[0] times what is stored, as in `step.lazy`. Where that would
     underflow, it is multiplied into `weights`, `start` and scales[1].
 
-    `places` says where each column stands in the step's gradient. It is all zero before and after.
+    `places` says where each column stands in the step's gradient, from 1. It is all zero before and after.
     """
-    wide, loss = index(width), 0.0
+    wide, bias, loss = index(width), len(weights) - outputs, 0.0
+    no_addition, own = np.zeros(1, np.int64), np.empty(len(columns), np.int32)
     for step in range(len(step_sizes)):
         first, last = bounds[step], bounds[step + 1]
         if first == last:
             continue
         # The step's few features are numbered afresh, so that its arithmetic stays in the cache.
-        base, size = index(offsets[first]), offsets[last] - offsets[first]
-        touched, own, count = np.empty(size + 2, np.int32), np.empty(size, np.int32), 1
-        touched[0] = 0
-        for entry in range(index(size)):
-            column = index(columns[base + entry])
+        touched, count = np.empty(offsets[last] - offsets[first] + 1, np.int32), 0
+        for entry in range(index(offsets[first]), index(offsets[last])):
+            column = index(columns[entry])
             touched[index(count)], known = column, places[column]
-            own[entry] = places[column] = known + (known == 0) * count
             count += known == 0
-        pulled, positions = np.empty(count * width), np.empty(count * width, np.int64)
+            places[column] = known + (known == 0) * count
+            own[entry] = places[column] - 1
+        size = count * width + outputs
+        pulled, positions, scale = np.empty(size), np.empty(size, np.int64), scales[0]
         for k in range(wide):
             for place in range(count):
-                at = index(touched[place]) * wide + k
-                positions[index(place) * wide + k], pulled[index(place) * wide + k] = (
-                    at,
-                    weights[at],
-                )
+                at, to = index(touched[place]) * wide + k, index(place) * wide + k
+                positions[to], pulled[to] = at, weights[at] * scale
                 places[index(touched[place])] = 0
                 prefetch(slot, at)
+        for k in range(outputs):
+            positions[count * width + k], pulled[count * width + k] = bias + k, weights[bias + k]
 
-        slopes, gradient = np.empty((last - first) * width), np.zeros(count * width)
-        for row in range(first, last):
-            for k in range(wide):
-                margin = 0.0
-                for entry in range(index(offsets[row]), index(offsets[row + 1])):
-                    margin += entries[entry] * pulled[index(own[entry - base]) * wide + k]
-                slopes[index(row - first) * wide + k] = pulled[k] + scales[0] * margin
+        rows, gradient = offsets[first : last + 1], np.empty(size)
+        slopes = outputs_of(rows, own, entries, pulled, width, outputs)
         losses = differentiate(slopes, targets[first:last])
-        for row in range(first, last):
-            row_weight = row_weights[row] if len(row_weights) else 1.0
-            loss += row_weight * losses[row - first]
-            for k in range(wide):
-                slope = row_weight * slopes[index(row - first) * wide + k]
-                gradient[k] += slope * intercept
-                for entry in range(index(offsets[row]), index(offsets[row + 1])):
-                    gradient[index(own[entry - base]) * wide + k] += slope * entries[entry]
+        for row in range(last - first):
+            row_weight = row_weights[first + row] if len(row_weights) else 1.0
+            loss += row_weight * losses[row]
+            for k in range(outputs):
+                slopes[row * outputs + k] *= row_weight
+        every = np.array([0, last - first])
+        sum_gradients(
+            rows, own, entries, pulled, slopes, width, outputs, intercept, every, no_addition, gradient
+        )  # fmt: skip
 
         norm = share * sqrt((gradient * gradient).sum()) if clip < np.inf else 0.0
-        lr, step_l2 = step_sizes[step], l2 * (last - first) * share
+        lr, step_l2, number = step_sizes[step], l2 * (last - first) * share, updates + step + 1
         falls = falls_of(
             gradient, positions, weights, slot, second_slot, share * clip / norm if norm > clip else share,
-            shards, lr, step_l2, updates + step + 1, (width, len(weights)),
+            shards, lr, step_l2, number, (0.0, l2 * number), (width, bias),
         )  # fmt: skip
         scales[0] *= 1 - lr * step_l2 * l2_scales
         if not 1e-100 < abs(scales[0]) < 1e100:
-            weights[width:] *= scales[0]
-            start[width:] *= scales[0]
+            weights[:bias] *= scales[0]
+            start[:bias] *= scales[0]
             scales[0], scales[1] = 1.0, scales[1] * scales[0]
         inverse = 1 / scales[0]
-        for place in range(len(falls)):
-            weights[index(positions[place])] -= falls[place] * (1.0 if place < width else inverse)
+        for place in range(size):
+            weights[index(positions[place])] -= falls[place] * (
+                inverse if place < size - outputs else 1.0
+            )
     return loss

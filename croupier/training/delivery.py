@@ -1,10 +1,10 @@
 """Turns a job's weights into the model that it delivers."""
 
 from dataclasses import replace
-from math import log
 
 import numpy as np
 
+from croupier.base.arithmetic import log
 from croupier.base.arrays import Array
 from croupier.base.tensorfile import Bundle
 from croupier.job.keywords import read_keywords

@@ -64,15 +64,16 @@ class Lifecycle:
         self.training.restore(snapshot)
 
     def take_checkpoint(self) -> Callable[[], None]:
-        """Copies the state, between two updates. The function that it returns is slow, and writes it."""
+        """Fixes the state, between two updates. The function that it returns is slow, and writes it."""
         training, began = self.training, monotonic()
         self.checkpoint_due = began + _CHECKPOINT_EVERY_S
         if training.phase is Phase.INITIALISE or training.step == self._saved_step:
             return lambda: None
-        snapshot = training.snapshot()
+        finish_snapshot = training.begin_snapshot()
 
         def write() -> None:
             try:
+                snapshot = finish_snapshot()
                 if training.frozen and not self._frozen_is_stored:
                     self.folder.write_frozen(training.frozen)
                     self._frozen_is_stored = True

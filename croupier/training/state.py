@@ -7,13 +7,14 @@ computed next, and takes the results. It neither knows nor cares who computes th
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
-from math import isfinite
+from math import fsum, isfinite
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from croupier import limits
+from croupier.base.arithmetic import squared_norm
 from croupier.base.arrays import Array
 from croupier.base.tensorfile import Bundle
 from croupier.data.splits import Split
@@ -56,7 +57,7 @@ class Round:
 
     kind: Kind
     step: int  # how many have been taken
-    weights: Array | None = None  # those to evaluate
+    weights: Array | None = None  # those to evaluate, unless they have large tables
     totals: Totals | None = None  # those to summarise
 
 
@@ -116,7 +117,8 @@ class Training:
             totals = {x.prefix: sums.totals() for x, sums in self._unsummarised[1].by_split.items()}
             return Round(Kind.SUMMARISE, self.step, totals=totals)
         if self.phase is Phase.EVALUATE:
-            return Round(Kind.EVALUATE, self.step, self.parameters.result())
+            is_large = self.parameters.blocks.has_large_tables
+            return Round(Kind.EVALUATE, self.step, None if is_large else self.parameters.result())
         return Round(Kind.INITIALISE, 0) if self.phase is Phase.INITIALISE else None
 
     def initialise(self, first: FirstWeights) -> None:
@@ -164,6 +166,13 @@ class Training:
         weights = self.published.weights if self.published else self.parameters.pull(indices)
         slots = self.parameters.pull_slots(indices) if self.plan.local_steps else ()
         return Pull(Kind.GRADIENT, self.step, nodes, weights, indices, slots)
+
+    def pull_to_complete(
+        self, round: Round, nodes: tuple[int, ...], indices: Array | None = None
+    ) -> Pull:
+        """For a round that takes no step. `indices` are the rows that an evaluation has asked for."""
+        weights = round.weights if indices is None else self.parameters.result_at(indices)
+        return Pull(round.kind, round.step, nodes, weights, totals=round.totals)
 
     def add(self, left: Gradient, right: Gradient) -> Gradient:
         total = self.parameters.add(left, right)
@@ -218,7 +227,6 @@ class Training:
     def _conclude(self, round: Round, scores: Scores, own: Metrics) -> None:
         """Records an evaluation with the user's own metrics, and decides whether to go on."""
         plan, record, weights = self.plan, self.record, round.weights
-        assert weights is not None
         loss = mean_loss(scores.by_split[Split.TRAIN])
         objective = loss + self._penalty(weights)
         metrics = {
@@ -231,7 +239,7 @@ class Training:
             metrics |= read_metrics(self.signature, sums, split.prefix, plan.commonest_class)
         metrics |= own
         if self.reference is not None:
-            metrics["distance"] = float(np.square(weights - self.reference).sum())
+            metrics["distance"] = float(np.square(self.parameters.result() - self.reference).sum())
         selection = self.selection.after(metrics, plan) if plan.spec.selects else self.selection
         is_last = self.step == plan.steps or bool(selection.stopped_by)
         self._check_growth("loss", loss, self._starting_loss, is_last)
@@ -240,8 +248,8 @@ class Training:
         )
         self.selection = selection
         if self._best_weights is not None and selection.best is metrics:
-            self._best_weights[:] = weights
-        if loss <= self._starting_loss:
+            self._best_weights[:] = self.parameters.result()
+        if weights is not None and loss <= self._starting_loss:
             self._last_good = (
                 self.step,
                 weights.copy() if weights is self.parameters.weights else weights,
@@ -282,11 +290,18 @@ class Training:
     def ending(self) -> str:
         return self.selection.describe(self.plan, self.step)
 
-    def _penalty(self, weights: Array) -> float:
-        if self.plan.optimizer.decoupled or not self.plan.l2:
+    def _penalty(self, weights: Array | None) -> float:
+        """Of the weights that a round evaluates."""
+        parameters, l1 = self.parameters, self.plan.spec.l1
+        l2 = 0.0 if self.plan.optimizer.decoupled else self.plan.l2
+        if not (l1 or l2):
             return 0.0
-        decayed = weights[: self.parameters.blocks.decayed]
-        return self.plan.l2 / 2 * float(np.einsum("i,i", decayed, decayed))
+        parts = (
+            parameters.decayed_parts()
+            if weights is None
+            else [weights[: parameters.blocks.decayed]]
+        )
+        return fsum(l2 / 2 * squared_norm(x) + (l1 and l1 * float(np.abs(x).sum())) for x in parts)
 
     @property
     def _starting_loss(self) -> float:
@@ -348,7 +363,14 @@ class Training:
 
     def snapshot(self) -> Bundle:
         """A copy for a checkpoint. Taking it changes nothing, not even the lazy form of the weights."""
-        tensors = {name: array.copy() for name, array in self.arrays().items()}
+        return self.begin_snapshot()()
+
+    def begin_snapshot(self) -> Callable[[], Bundle]:
+        """What it returns gives the snapshot of this moment. That may be slow, and steps may go on."""
+        live = self.parameters.state()
+        tensors = {name: array.copy() for name, array in self.arrays().items() if name not in live}
+        tensors |= self.sequences.state()
+        copy_parameters = self.parameters.begin_copy()
         # "layout" and "ledger" are format 1's names for the blocks and the record.
         facts = self._position() | {
             "layout": self.parameters.blocks.to_json(),
@@ -357,7 +379,7 @@ class Training:
             "history": list(self.history),
             "ledger": asdict(self.record),
         }
-        return Bundle(tensors | self.sequences.state(), facts)
+        return lambda: Bundle(copy_parameters() | tensors, facts)
 
     def restore(self, snapshot: Bundle) -> None:
         tensors, facts = snapshot.tensors, snapshot.facts

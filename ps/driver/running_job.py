@@ -42,6 +42,7 @@ class Peer:
     may_share: bool
     # The table's rows that it has named, by step and nodes.
     indices: dict[tuple[int, tuple[int, ...]], Array] = field(default_factory=dict)
+    rows_to_score: Array | None = None  # what its evaluation has just asked for
     buffer: SharedPushes | None = None
     attached: bool = False
     held_step: int | None = None  # of the published weights that it has kept
@@ -74,17 +75,20 @@ class RunningJob:
     waiting_for_update: list[Callable[[], object]] | None = None
 
     def __post_init__(self) -> None:
-        self._tree = tree_of(self.training.plan.spec.shards)
+        plan, refusal = self.training.plan, "as --spread always asks" * self.always_spread
+        self._tree = tree_of(plan.spec.shards)
+        self._spreading = Spreading(refusal, len(plan.round_at(0)))
 
     def spreading(self) -> Spreading:
-        plan, refusal = self.training.plan, "as --spread always asks" * self.always_spread
-        return Spreading(refusal, len(plan.round_at(0)))
+        return self._spreading
 
     def open_round(self) -> Round | None:
         if round := self.training.next_round():
             self._round, self._loss = round, 0.0
             self._stepping = round.kind is Kind.GRADIENT
-            self._has_table = self._stepping and self.training.parameters.blocks.table is not None
+            self._has_table = self._stepping and bool(self.training.parameters.blocks.tables)
+            if self._has_table and self.training.parameters.blocks.has_large_tables:
+                self._spreading.refusal = "since its tables are too large to lease"
             adding: Any = self.training.add if self._stepping else add
             root = self._tree.leaves if round.kind in ONE_SHARD else ROOT
             self._sum = TreeSum(self._tree, adding, root)
@@ -113,7 +117,8 @@ class RunningJob:
         round, training, nodes = self._round, self.training, self._tree.cover(task.shards)
         held_step, slots = peer.held_step, None
         if not self._stepping:
-            pull = Pull(round.kind, round.step, nodes, round.weights, totals=round.totals)
+            pull = training.pull_to_complete(round, nodes, peer.rows_to_score)
+            peer.rows_to_score = None
         elif (indices := peer.indices.pop((round.step, nodes), None)) is None and self._has_table:
             pull = Pull(Kind.PREPARE, round.step, nodes)
         else:
@@ -122,6 +127,7 @@ class RunningJob:
             peer.may_share
             and pull.weights is not None
             and pull.weights is training.parameters.weights
+            and not training.parameters.blocks.tables
         ):
             slots = self._slots(peer, pull, task.backup)
         message, parts = encode_pull(pull, training, slots is not None, held_step)
@@ -165,6 +171,9 @@ class RunningJob:
             return None
         push = decode_push(message, payload, pull, training, slots)
         if push.next_indices is not None:
+            if pull.kind is Kind.EVALUATE:
+                peer.rows_to_score = push.next_indices
+                return task
             if len(peer.indices) > 2:
                 peer.indices = {
                     key: each for key, each in peer.indices.items() if key[0] >= pull.step

@@ -27,7 +27,7 @@ def parameters(role, optimizer, l2, weights):
 
 
 @pytest.mark.parametrize("l2", [0, 0.9])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", sorted(OPTIMIZERS.keys() - {"rowwise-adagrad"}))
 def test_only_touched_rows_need_be_exchanged(optimizer, l2):
     generator = np.random.default_rng(0)
     first = generator.normal(size=ROWS * WIDTH + OTHERS)
@@ -38,13 +38,14 @@ def test_only_touched_rows_need_be_exchanged(optimizer, l2):
         for count in generator.integers(0, 9, 2):
             rows = generator.permutation(ROWS)[:count].astype(np.int32)
             places = np.r_[
-                ROWS * WIDTH + np.arange(OTHERS), (WIDTH * rows[:, None] + range(WIDTH)).flat
+                (WIDTH * rows[:, None] + range(WIDTH)).flat, ROWS * WIDTH + np.arange(OTHERS)
             ]
             np.testing.assert_allclose(table.pull(rows), dense.pull(None)[places], atol=1e-12)
             pushes.append(Gradient(generator.normal(size=table.push_length(rows)), rows))
             whole[places] += pushes[-1].values
-        table.apply(table.add(*pushes), 2, Update(0.3, 0.5, l2, step))
-        dense.apply(Gradient(whole), 2, Update(0.3, 0.5, l2, step))
+        update = 0.3, 0.5, l2, step, 1, (l2, l2 * step)
+        table.apply(table.add(*pushes), 2, Update(*update))
+        dense.apply(Gradient(whole), 2, Update(*update))
     np.testing.assert_allclose(table.result(), dense.result(), atol=1e-9)
 
 

@@ -146,6 +146,7 @@ def _fit_signature(spec: JobSpec, train: Dataset, census: LabelCensus) -> tuple[
         threshold = _SPARSE_FOR_LINEAR if signature.is_linear else _SPARSE_FOR_NETWORKS
         is_one_hot = train.description.is_table and isinstance(train.rows.features, Csr)
         is_sparse = density <= threshold or (signature.is_linear and is_one_hot)
+        is_sparse |= signature.name.family == "fm"
         signature = replace(signature, sparse=is_sparse)
     if spec.scale == "auto" and not train.description.scaled:
         signature = replace(signature, scaling=fit_scaling(train, signature.sparse, spec.intercept))
@@ -156,7 +157,7 @@ def _fit_signature(spec: JobSpec, train: Dataset, census: LabelCensus) -> tuple[
         signature = replace(signature, label_scale=census.mean if scaled else 1.0)
     elif spec.scale == "auto" and not classes:
         offset = census.mean if spec.intercept else 0.0
-        spread = sqrt(census.variance + (census.mean - offset) ** 2)
+        spread = sqrt(census.variance + np.square(census.mean - offset))
         signature = replace(signature, label_offset=offset, label_scale=spread or 1.0)
     return signature, why
 

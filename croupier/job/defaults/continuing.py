@@ -60,7 +60,7 @@ def _keep_options(spec: JobSpec, earlier: Plan) -> JobSpec:
     before = earlier.spec
     if isinstance(spec, PartialSpec):
         spec = spec.completed(before)
-    if spec.optimizer == "auto" and not spec.momentum:
+    if spec.optimizer == "auto" and not spec.momentum and spec.can_keep_update(before):
         spec = replace(spec, optimizer=before.optimizer, momentum=before.momentum)
     kept = {
         "l2",
@@ -106,14 +106,15 @@ def carried_over(
     if before.signature.description.features != description.features:
         assert before.blocks
         parents = parent_features(before.signature.description, description)
-        rows, width = before.blocks[0].shape
+        rows, others = before.blocks[0].shape[0], before.blocks.size - before.blocks[0].size
         for name, start in ({"weights": 0, "outer_velocity": 0} | before.optimizer.slots).items():
             if (vector := tensors.get(name)) is not None:
-                added = vector[: rows * width].reshape(rows, width)[parents]
+                end = len(vector) - others
+                added = vector[:end].reshape(rows, -1)[parents]
                 added[parents < 0] = start
                 if name == "weights" and added_weights is not None:
                     added = added_weights
-                tensors[name] = np.insert(vector, rows * width, added.ravel())
+                tensors[name] = np.insert(vector, end, added.ravel())
     for name in before.optimizer.counts:
         tensors[name], facts = np.zeros_like(tensors[name]), facts | {"updates": 0}
     return Bundle(tensors, facts)

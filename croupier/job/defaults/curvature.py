@@ -1,18 +1,22 @@
 """The smoothness constants that bound a safe step size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
+from croupier.base.arithmetic import multiply, squared_norm
 from croupier.base.arrays import Array
 from croupier.base.randomness import Purpose, integers, stream, uniform
 from croupier.data.dataset import Dataset
 from croupier.data.rows import Csr, Features, Rows
 from croupier.job.defaults.scaling import blocks
 from croupier.models.signature import Signature
+from croupier.models.sparse_linear import NO_ADDITION, SparseLinear
 
 # L comes from a sample of about this many entries, or from all rows if they have fewer.
-_SAMPLED_ENTRIES = 1 << 21
+_SAMPLED_ENTRIES, _SAMPLED_ROWS = 1 << 21, 1024
 _MOST_ITERATIONS, _TOLERANCE = 100, 1e-7
 
 
@@ -39,26 +43,54 @@ class Curvature:
 def _squared_norms(features: Features) -> Array:
     if isinstance(features, Csr):
         return np.bincount(features.row_of_each_entry(), features.values**2, features.shape[0])
-    norms: Array = np.einsum("ij,ij->i", features, features)
+    norms: Array = np.square(features).sum(axis=1)
     return norms
+
+
+def _gram_product(features: Features) -> Callable[[Array], Array]:
+    """What multiplies a vector by XXᵀ, with the same bits on every CPU."""
+    rows = features.shape[0]
+    if isinstance(features, Csr):
+        used, columns = np.unique(features.indices, return_inverse=True)
+        arrays = features.indptr, columns.astype(np.int32), features.values
+        (outputs, sum_gradients), sums = SparseLinear.kernels, np.empty(len(used) + 1)
+
+        def sparse(vector: Array) -> Array:
+            sum_gradients(
+                *arrays, sums, vector, 1, 1, False, np.array([0, rows]), NO_ADDITION, sums
+            )
+            return np.asarray(outputs(*arrays, sums, 1, 1))
+
+        return sparse
+    matrices = [np.asarray(x, np.float64, order="C") for x in (features.T, features)]
+
+    def dense(vector: Array) -> Array:
+        for matrix in matrices:
+            multiply(matrix.ravel(), len(vector), 1, vector, 1, product := np.empty(len(matrix)))
+            vector = product
+        return vector
+
+    return dense
 
 
 def _top_eigenvalue(features: Features, weights: Array, intercept: bool) -> float:
     """Of XᵀCX/n, where C holds the row weights, by power iteration from a fixed start."""
-    if isinstance(features, Csr):
-        used, columns = np.unique(features.indices, return_inverse=True)
-        features = Csr(features.indptr, columns.astype(np.int32), features.values, len(used))
-    matrix = features.to_scipy() if isinstance(features, Csr) else features
-    roots = np.sqrt(weights).astype(matrix.dtype)
-    vector = (uniform(stream(0, Purpose.ESTIMATE), len(roots)) - 0.25).astype(matrix.dtype)
+    roots, times_gram = np.sqrt(weights), _gram_product(features)
+    vector = uniform(stream(0, Purpose.ESTIMATE), len(roots)) - 0.25
     estimate = 0.0
     for _ in range(_MOST_ITERATIONS):
-        vector *= roots / np.linalg.norm(vector)
-        vector = roots * (matrix @ (matrix.T @ vector) + intercept * vector.sum())
-        before, estimate = estimate, float(np.linalg.norm(vector))
+        vector *= roots / sqrt(squared_norm(vector))
+        vector = roots * (times_gram(vector) + intercept * vector.sum())
+        before, estimate = estimate, sqrt(squared_norm(vector))
         if not estimate - before > _TOLERANCE * estimate:
             break
     return estimate / len(roots)
+
+
+def mean_squared_norm(data: Dataset, signature: Signature) -> float:
+    """Of a sample of the scaled rows."""
+    rows = data.rows[np.sort(integers(stream(0, Purpose.ESTIMATE), _SAMPLED_ROWS, len(data)))]
+    return float(_squared_norms(signature.inputs(rows.features)).mean())
 
 
 def _row_factors(rows: Rows, signature: Signature) -> Array | None:

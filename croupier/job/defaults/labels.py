@@ -1,6 +1,7 @@
 """Chooses the task and the model from the labels."""
 
 from dataclasses import dataclass
+from math import fsum
 
 import numpy as np
 
@@ -58,8 +59,8 @@ def take_census(rows: Rows) -> LabelCensus:
         counts += np.bincount(places, minlength=len(values))
         row_weights = None if rows.weights is None else rows.weights[span]
         weights += np.bincount(places, row_weights, len(values))
-    mean = sum(float(block.sum()) for block in blocks) / len(labels)
-    variance = sum(float(np.square(block - mean).sum()) for block in blocks) / len(labels)
+    mean = fsum(float(block.sum()) for block in blocks) / len(labels)
+    variance = fsum(float(np.square(block - mean).sum()) for block in blocks) / len(labels)
     return LabelCensus(values, counts, weights, mean, variance)
 
 

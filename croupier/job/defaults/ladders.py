@@ -10,10 +10,9 @@ import numpy as np
 from croupier.base.arrays import Array
 from croupier.data.dataset import Dataset
 from croupier.job.defaults.lengths import LARGE_ROWS
-from croupier.job.defaults.pilot import FEWEST_ROWS, LinearPilot, NetworkPilot, Pilot
+from croupier.job.defaults.pilot import FEWEST_ROWS, NetworkPilot, Pilot, SparsePilot, sample_size
 from croupier.job.defaults.step_sizes import StepSizes
 from croupier.job.spec import JobSpec
-from croupier.models.layers import layer_blocks
 from croupier.models.signature import Signature
 from croupier.optim import parse_optimizer
 from croupier.optim.schedules import anneals
@@ -43,12 +42,18 @@ def settle(
         if signature.name.family == "mlp" and given.epochs is None and not spec.selects:
             return _network_epochs(step_sizes.completed(spec), NetworkPilot(train, signature))
         is_lazy = parse_optimizer(spec.optimizer, spec.momentum).is_lazy(1)
-        if signature.is_linear and signature.description.is_table and is_lazy and given.lr is None:
-            return _linear(spec, given.l2 is None, LinearPilot(train, signature), step_sizes)
+        if (
+            signature.name.rank
+        ):  # a small sample has too few rows of each value to learn its factors
+            is_piloted = 2 * sample_size(train, signature) >= len(train)
+        else:
+            is_piloted = signature.is_linear and signature.description.is_table
+        if is_piloted and is_lazy and given.lr is None and not spec.l1:
+            return _l2_and_lr(spec, given.l2 is None, SparsePilot(train, signature), step_sizes)
     return Piloted(step_sizes.completed(spec))
 
 
-def _linear(spec: JobSpec, chooses_l2: bool, pilot: Pilot, step_sizes: StepSizes) -> Piloted:
+def _l2_and_lr(spec: JobSpec, chooses_l2: bool, pilot: Pilot, step_sizes: StepSizes) -> Piloted:
     def at(l2_rung: int, lr_rung: int) -> JobSpec:
         own = step_sizes.completed(replace(spec, l2=at_rung(spec.l2, l2_rung)))
         return replace(own, lr=at_rung(own.lr, lr_rung))
@@ -75,9 +80,7 @@ def at_rung(value: float | None, rung: int) -> float:
 
 def shortened(spec: JobSpec, pilot: Pilot) -> JobSpec:
     assert spec.epochs
-    affordable = int(
-        _PRODUCTS / (pilot.entries * layer_blocks(pilot.signature)[0].shape[1] * len(pilot.folds))
-    )
+    affordable = int(_PRODUCTS / (pilot.entries * pilot.width * len(pilot.folds)))
     return replace(spec, epochs=min(spec.epochs, max(affordable, _FEWEST_EPOCHS)))
 
 

@@ -8,19 +8,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise
-from math import sqrt
+from math import prod, sqrt
+from typing import Any
 
 import numpy as np
 
+from croupier.base.arithmetic import log
 from croupier.base.arrays import Array
 from croupier.base.randomness import Purpose, permutation, stream
 from croupier.data.dataset import Dataset
 from croupier.data.rows import Csr, Features, as_sparse
 from croupier.job.spec import JobSpec
-from croupier.models.base import ModelContext, ShardBatch
+from croupier.models.base import Model, ModelContext, ModelSetup, ShardBatch
+from croupier.models.catalog import make_model
 from croupier.models.layers import Layers, layer_blocks
 from croupier.models.signature import Signature
-from croupier.models.sparse_linear import SparseBatch
+from croupier.models.sparse_linear import SparseBatch, SparseLinear
 from croupier.optim import parse_optimizer
 from croupier.optim.base import Optimizer, Update
 from croupier.optim.schedules import ScheduleInputs, parse_schedule
@@ -46,11 +49,20 @@ class Start:
     updates: int
 
 
+def _entries_per_row(train: Dataset, signature: Signature) -> float:
+    return train.nonzeros / len(train) if signature.sparse else signature.description.features
+
+
+def sample_size(train: Dataset, signature: Signature) -> int:
+    fitting = _MOST_ENTRIES / (_entries_per_row(train, signature) + signature.outputs)
+    return int(min(max(fitting, 500), _MOST_ROWS))
+
+
 class Pilot(ABC):
     def __init__(self, train: Dataset, signature: Signature, start: Start | None = None) -> None:
         self.signature, self.rows, self._start = signature, len(train), start
-        width = train.nonzeros / len(train) if signature.sparse else signature.description.features
-        count = int(min(max(_MOST_ENTRIES / (width + signature.outputs), 500), _MOST_ROWS))
+        self.width = prod(layer_blocks(signature)[0].shape[1:])  # of a feature's weights
+        count = sample_size(train, signature)
         rows = train.rows[permutation(stream(0, Purpose.ESTIMATE), len(train))[:count]]
         self.features: Features = signature.inputs(rows.features)
         self.used = np.arange(signature.description.features)
@@ -59,7 +71,7 @@ class Pilot(ABC):
             self.features = replace(
                 self.features, indices=columns.astype(np.int32), width=len(self.used)
             )
-        self.entries = len(rows) * (width + 1)
+        self.entries = len(rows) * (_entries_per_row(train, signature) + 1)
         self.targets = signature.targets(rows.labels)
         given = signature.row_weights(rows.labels, rows.weights)
         self.row_weights = np.ones(len(rows)) if given is None else given / (given.mean() or 1)
@@ -95,16 +107,16 @@ class Pilot(ABC):
         scored = np.concatenate([rows for _, rows in self.folds])
         if self.signature.classes:
             shares = np.bincount(targets, weights) / weights.sum()
-            return np.asarray(
-                -np.log(np.maximum(shares, 1e-300))[targets[scored]] * weights[scored]
-            )
+            surprises = np.array([-log(max(each, 1e-300)) for each in shares.tolist()])
+            return np.asarray(surprises[targets[scored]] * weights[scored])
         mean = (targets * weights).sum() / weights.sum()
-        outputs = np.full((len(scored), 1), np.log(mean) if loss.log_link else mean)
+        outputs = np.full((len(scored), 1), log(float(mean)) if loss.log_link else mean)
         return np.asarray(loss.evaluate(outputs, targets[scored])[0] * weights[scored])
 
-    def _first_state(self, optimizer: Optimizer, weights: Array) -> Start:
+    def _first_state(self, optimizer: Optimizer, model: Model, weights: Array) -> Start:
         """`weights` are those of a new model."""
-        fresh = [np.full_like(weights, each) for each in optimizer.slots.values()]
+        length = model.blocks.for_slots(optimizer.row_wise).size
+        fresh = [np.full(length, each, weights.dtype) for each in optimizer.slots.values()]
         if not (start := self._start):
             return Start(weights, fresh, 0)
         return Start(
@@ -115,9 +127,16 @@ class Pilot(ABC):
 
     def _narrowed(self, vector: Array) -> Array:
         """Without the features that are not in use."""
-        inputs, width = layer_blocks(self.signature)[0].shape
-        first_layer = vector[: inputs * width].reshape(inputs, width)
-        return np.concatenate([first_layer[self.used].ravel(), vector[inputs * width :]])
+        blocks = layer_blocks(self.signature)
+        end = len(vector) - (blocks.size - blocks[0].size)
+        first_layer = vector[:end].reshape(blocks[0].shape[0], -1)
+        return np.concatenate([first_layer[self.used].ravel(), vector[end:]])
+
+    def _model(self, seed: int = 0, **changes: Any) -> Model:
+        """Of the features that are in use."""
+        narrowed = replace(self.signature.description, row_shape=(len(self.used),))
+        signature = replace(self.signature, description=narrowed, **changes)
+        return make_model(signature, ModelContext(seed), ModelSetup())
 
     @abstractmethod
     def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
@@ -134,22 +153,18 @@ class Pilot(ABC):
         )
 
 
-class LinearPilot(Pilot):
-    """For an optimiser that has a sparse rule."""
-
-    def _narrowed(self, vector: Array) -> Array:
-        """With the bias first, as the kernel takes it."""
-        return np.roll(super()._narrowed(vector), self.signature.outputs)
+class SparsePilot(Pilot):
+    """For a linear or a factorization model, and an optimiser that has a sparse rule."""
 
     def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
-        optimizer, width = parse_optimizer(spec.optimizer), self.signature.outputs
-        assert optimizer.sparse_rule
-        first = self._first_state(optimizer, np.zeros((1 + len(self.used)) * width))
+        optimizer, model = parse_optimizer(spec.optimizer), self._model(spec.seed, sparse=True)
+        assert optimizer.sparse_rule and isinstance(model, SparseLinear)
+        first = self._first_state(optimizer, model, model.initial())
         features, (bounds, step_sizes) = (
             as_sparse(self.features[rows]),
             self._steps(spec, len(rows)),
         )
-        arrays = features.indptr, features.indices + np.int32(1), features.values
+        arrays = features.indptr, features.indices, features.values
         batch = SparseBatch(
             self.used, arrays, self.targets[rows].astype(np.float64), self.row_weights[rows]
         )
@@ -161,15 +176,10 @@ class LinearPilot(Pilot):
             optimizer.sparse_rule,
             first.updates,
         )
-        descent = Descent(self.signature, first.weights, first.slots, rule)
-
-        def outputs(scored: Features) -> Array:
-            weights = descent.weights().reshape(-1, width)
-            return np.asarray(as_sparse(scored).to_scipy() @ weights[1:] + weights[0])
-
+        descent = Descent(model, first.weights, first.slots, rule)
         for epoch in step_sizes:
             descent.take_steps(batch, bounds, epoch)
-            yield outputs
+            yield lambda scored: model.outputs(descent.weights(), scored)
 
 
 class NetworkPilot(Pilot):
@@ -181,7 +191,7 @@ class NetworkPilot(Pilot):
         `prior` weighs half their squared distance from the start against the rows' summed loss.
         """
         assert self._start
-        inputs, width = layer_blocks(self.signature)[0].shape
+        inputs, width = self.signature.description.features, self.width
         fitted = self._start.weights[first * width : inputs * width].reshape(-1, width).copy()
         model, weights = self._model(), self._narrowed(self._start.weights)
         held = int(np.searchsorted(self.used, first))
@@ -198,10 +208,6 @@ class NetworkPilot(Pilot):
         fitted[self.used[held:] - first] = weights[free].reshape(-1, width)
         return fitted
 
-    def _model(self) -> Layers:
-        narrowed = replace(self.signature.description, row_shape=(len(self.used),))
-        return Layers(replace(self.signature, description=narrowed), ModelContext())
-
     def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
         model = self._model()
         optimizer, (bounds, step_sizes) = (
@@ -209,7 +215,7 @@ class NetworkPilot(Pilot):
             self._steps(spec, len(rows)),
         )
         initial = Layers(self.signature, ModelContext(spec.seed)).initial()
-        first = self._first_state(optimizer, self._narrowed(initial))
+        first = self._first_state(optimizer, model, self._narrowed(initial))
         weights, slots = first.weights, dict(zip(optimizer.slots, first.slots, strict=True))
         batches = [
             ShardBatch(self.features[each], self.targets[each], self.row_weights[each], 0, 0)
@@ -219,8 +225,9 @@ class NetworkPilot(Pilot):
         for epoch in step_sizes:
             for batch, lr in zip(batches, epoch.tolist(), strict=True):
                 model.gradient(weights, batch, gradient)
+                l2, number = spec.l2 or 0, number + 1
                 update = Update(
-                    lr, share, (spec.l2 or 0) * len(batch.targets) * share, number := number + 1
+                    lr, share, l2 * len(batch.targets) * share, number, 1, (0, l2 * number)
                 )
                 optimizer.rule(weights, gradient, slots, model.blocks.decayed, update)
             yield partial(model.outputs, weights)

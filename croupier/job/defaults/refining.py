@@ -9,7 +9,7 @@ from croupier.base.tensorfile import Bundle
 from croupier.data.dataset import Dataset
 from croupier.job.defaults.continuing import carried_over
 from croupier.job.defaults.ladders import Piloted, at_rung, is_lower, shortened
-from croupier.job.defaults.pilot import FEWEST_ROWS, LinearPilot, NetworkPilot, Pilot, Start
+from croupier.job.defaults.pilot import FEWEST_ROWS, NetworkPilot, Pilot, SparsePilot, Start
 from croupier.job.plan import Plan
 from croupier.job.spec import JobSpec
 from croupier.models.signature import Signature
@@ -43,9 +43,9 @@ def refine(
         added_weights = NetworkPilot(train, signature, start).fit_features(known, prior)
     optimizer = parse_optimizer(spec.optimizer, spec.momentum)
     is_lazy, is_table = optimizer.is_lazy(spec.l2 or 0), signature.description.is_table
-    if len(train) >= FEWEST_ROWS and (is_lazy if signature.is_linear else is_table):
+    if len(train) >= FEWEST_ROWS and (is_table if signature.is_network else is_lazy):
         start = _start(spec, carried_over(state, signature.description, added_weights))
-        pilot = (LinearPilot if signature.is_linear else NetworkPilot)(train, signature, start)
+        pilot = (NetworkPilot if signature.is_network else SparsePilot)(train, signature, start)
         epochs = given.epochs or min(shortened(spec, pilot).epochs or 1, _MOST_EPOCHS)
         lr = _shortest_step(replace(spec, epochs=epochs), pilot)
     else:

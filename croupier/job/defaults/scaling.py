@@ -48,7 +48,7 @@ def fit_scaling(data: Dataset, sparse: bool, centre: bool) -> Scaling:
             np.add.at(squares, entries.indices, np.square(entries.values - offset[entries.indices]))
         else:
             deviations = as_dense(block.features) - offset
-            squares += np.einsum("ij,ij->j", deviations, deviations)
+            squares += np.square(deviations, out=deviations).sum(axis=0)
     if sparse:
         squares += (rows - counts) * offset**2
     if not np.isfinite(squares).all():

@@ -7,7 +7,7 @@ from math import inf, sqrt
 from croupier.base.choices import split_choice
 from croupier.data.dataset import Dataset
 from croupier.errors import InputError
-from croupier.job.defaults.curvature import Curvature, measure_curvature
+from croupier.job.defaults.curvature import Curvature, mean_squared_norm, measure_curvature
 from croupier.job.spec import JobSpec
 from croupier.models.signature import Signature
 from croupier.optim import parse_optimizer
@@ -15,6 +15,7 @@ from croupier.optim.schedules import anneals
 from croupier.orders import Geometry
 
 _OUTLYING_ROW = 4  # times the mean curvature
+_USUAL_NORM = 2.5  # of the rows on which a factorization machine takes a linear model's steps
 
 
 class StepSizes:
@@ -27,6 +28,13 @@ class StepSizes:
     def _curvature(self) -> Curvature:
         return measure_curvature(self._train, self._signature, self._mean_weight)
 
+    @cached_property
+    def _for_pairs(self) -> float:
+        """A step moves each factor of a row's features, and their product moves with all of them."""
+        if not self._signature.name.rank:
+            return 1.0
+        return _USUAL_NORM / sqrt(max(mean_squared_norm(self._train, self._signature), 1))
+
     def _sgd(self, spec: JobSpec, curvature: Curvature, rows: int | None) -> float:
         assert spec.batch_size and spec.epochs
         geometry = Geometry(len(self._train), spec.shards, spec.batch_size)
@@ -37,7 +45,7 @@ class StepSizes:
         if spec.lr is not None:
             return spec
         if default := parse_optimizer(spec.optimizer).default_lr:
-            return replace(spec, lr=default[not self._signature.is_linear])
+            return replace(spec, lr=default[self._signature.is_network] * self._for_pairs)
         if self._signature.own_data:
             raise InputError("SGD on a data set of your own has no default step size: give --lr")
         return replace(spec, lr=self._sgd(spec, self._curvature.with_l2(spec.l2 or 0.0), None))

@@ -11,7 +11,7 @@ from croupier.data.readers.sources import Located
 from croupier.data.readers.tables import dates, kinds, selection, summary, words
 from croupier.data.readers.tables.association import Association
 from croupier.data.readers.tables.encoding import CALENDAR, Date, Encoding, Number, OneHot
-from croupier.data.readers.tables.kinds import Kind
+from croupier.data.readers.tables.kinds import Codes, Kind
 from croupier.data.readers.tables.label import Label
 from croupier.data.readers.tables.survey import ColumnSample, Survey, survey
 from croupier.data.readers.tables.table import Table
@@ -22,8 +22,9 @@ from croupier.data.splits import Holdout
 from croupier.errors import InputError
 
 # By default, the hashed block has a few features for each value that is hashed, between these sizes.
-_FEWEST_BITS, _MOST_BITS = 12, 22
-_MOST_BITS_WITH_VECTORS = 13  # where a feature has many weights
+_FEWEST_BITS, _MOST_BITS = 12, {"linear": 22, "fm": 20, "fields": 20}
+_MOST_BITS_OF_NETWORKS = 13  # whose every step moves all their weights
+_CODES = {"torch": Codes.NEVER, "fm": Codes.ALWAYS, "fields": Codes.ALWAYS}
 
 
 def fit(data: Located, options: ReadOptions, holdout: Holdout, notify: Notify) -> Description:
@@ -106,7 +107,8 @@ def _judge(
 ) -> dict[str, Kind]:
     """Leaves out the columns that have no values."""
     # A user's module, and the paper's update, get numbers as they are.
-    codes = options.scale != "none" and options.family != "torch"
+    family = "torch" if options.scale == "none" else options.family
+    codes = _CODES.get(family, Codes.IF_THE_LABEL_SHOWS)
     judged = {
         each.name: selected.kinds.get(each.name) or kinds.judge(each, table.is_typed, label, codes)
         for each in found.inputs
@@ -172,7 +174,7 @@ def _hash_bits(
     sampled = sum(len(each.counts) - len(own.get(each.name, ())) for each in hashed)
     sampled += sum(len(words.terms(each.categories).texts) for each in texts)
     expected = sampled * rows // len((hashed or texts)[0].categories.places)
-    most = _MOST_BITS if options.family == "linear" else _MOST_BITS_WITH_VECTORS
+    most = _MOST_BITS.get(options.family, _MOST_BITS_OF_NETWORKS)
     return options.hash_bits or min(max((4 * expected).bit_length(), _FEWEST_BITS), most)
 
 

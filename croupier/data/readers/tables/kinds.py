@@ -1,7 +1,7 @@
 """Judges from a sample what a column holds. It may be of two kinds, and then gets both's features."""
 
 import re
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 
 import numpy as np
 import pyarrow.compute as pc
@@ -44,15 +44,21 @@ def is_empty(column: ColumnSample, chosen: Kind | None) -> bool:
     return column.all_values is not None and column.all_values <= {*cells.NO_NUMBER}
 
 
-def judge(column: ColumnSample, typed: bool, label: Association, allows_codes: bool) -> Kind:
-    """`typed` says that the format declares which columns are text.
+class Codes(Enum):
+    """When whole numbers that repeat are categories as well as amounts."""
 
-    Without `allows_codes`, numbers are never categories as well.
-    """
+    NEVER = auto()
+    IF_THE_LABEL_SHOWS = auto()
+    # For a model of pairs. A user's number may say nothing by itself, and much beside an item's.
+    ALWAYS = auto()
+
+
+def judge(column: ColumnSample, typed: bool, label: Association, codes: Codes) -> Kind:
+    """`typed` says that the format declares which columns are text."""
     found = column.numbers
     numbers, others = np.count_nonzero(~np.isnan(found.values)), np.count_nonzero(found.words)
     if numbers and (cells.are_numbers(int(numbers), int(others)) or _has_only_remarks(column)):
-        return _of_numbers(column, typed and column.is_text, label, allows_codes)
+        return _of_numbers(column, typed and column.is_text, label, codes)
     if not others:  # its few values are outside the sample
         return Kind.AMOUNTS if column.extremes[0] <= column.extremes[1] else Kind.CATEGORIES
     if date_format(column) is not None:
@@ -77,14 +83,14 @@ def _has_only_remarks(column: ColumnSample) -> bool:
     return remarks <= _MOST_REMARKS and len(column.counts) - remarks >= MANY_VALUES
 
 
-def _of_numbers(
-    column: ColumnSample, as_text: bool, label: Association, allows_codes: bool
-) -> Kind:
+def _of_numbers(column: ColumnSample, as_text: bool, label: Association, codes: Codes) -> Kind:
     """The first rule that fits decides."""
     amounts, name = column.numbers.values, name_words(column.name)
     known = amounts[~np.isnan(amounts)]
     distinct, are_whole = len(np.unique(known)), not (known % 1).any()
-    is_time = allows_codes and bool(_TIMES & {*name}) and date_format(column) is not None
+    is_time = (
+        codes is not Codes.NEVER and bool(_TIMES & {*name}) and date_format(column) is not None
+    )
     if not (is_time or are_whole or (column.is_text and 2 * distinct <= len(known))):
         return Kind.AMOUNTS
     # Spellings are counted, as a float tells apart neither 007 and 7 nor very long numbers.
@@ -95,7 +101,7 @@ def _of_numbers(
     is_identifier = are_whole and _names_an_identifier(name)
     if as_text and are_whole and repeats and _has_only_digits(texts):
         return Kind.CATEGORIES
-    if not allows_codes:
+    if codes is Codes.NEVER:
         return Kind.AMOUNTS
     if is_time:
         return Kind.DATES
@@ -107,7 +113,7 @@ def _of_numbers(
     if is_identifier:
         return Kind.CATEGORIES
     has_zeros = pc.any(pc.match_substring_regex(texts, _LEADING_ZERO)).as_py()
-    is_both = has_zeros or label.values_matter(places, amounts)
+    is_both = has_zeros or codes is Codes.ALWAYS or label.values_matter(places, amounts)
     return Kind.AMOUNTS | Kind.CATEGORIES if is_both else Kind.AMOUNTS
 
 
