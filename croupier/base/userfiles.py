@@ -10,11 +10,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from croupier.base.stores import as_address
 from croupier.errors import InputError
 
 
 def split_reference(option: str, text: str) -> tuple[Path, str] | None:
     """The file and the name, or None if `text` is not of that form."""
+    if address := as_address(text):
+        if address.name.partition(":")[0].endswith(".py"):
+            raise InputError(f"{option}: code is never run from object storage. Download {address}")
+        return None
     file, _, name = text.rpartition(":")
     if text.endswith(".py"):
         raise InputError(f"{option}: name a function in the file too, as in {text}:NAME")

@@ -4,6 +4,8 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from math import inf
 from time import monotonic
@@ -12,12 +14,24 @@ from typing import Any
 import click
 
 from croupier.base.process import tune_process
+from croupier.base.stores import hide_credentials
 from croupier.base.wording import printable
 from croupier.cli import commands
 from croupier.errors import CroupierError
 
 _INTERRUPTED = 130
 _ONE_SIGNAL_S = 0.2
+
+
+@contextmanager
+def _printing_notes() -> Iterator[None]:
+    """An error's notes say what is kept, and how to go on."""
+    try:
+        yield
+    except BaseException as error:
+        for each in getattr(error, "__notes__", ()):
+            click.echo(printable(each), err=True)
+        raise
 
 
 class _Commands(click.Group):
@@ -32,15 +46,20 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _printing_notes():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(_INTERRUPTED)
         except BrokenPipeError:  # as in `croupier predict … | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(0)
+        except click.ClickException as error:  # which may repeat an argument
+            error.message = hide_credentials(error.message)  # type: ignore[misc]
+            raise
         except (CroupierError, OSError, MemoryError) as error:
-            click.echo(f"Error: {printable(str(error) or 'not enough memory')}", err=True)
+            message = hide_credentials(str(error)) or "not enough memory"
+            click.echo(f"Error: {printable(message)}", err=True)
             sys.exit(getattr(error, "exit_status", 1))
 
 

@@ -80,7 +80,7 @@ model_options = _option_group(
     option("--epochs", type=int, help="[default: from the data]"),
     option(
         "--optimizer",
-        help="auto, sgd, adagrad, lazy-adagrad, rowwise-adagrad, ftrl or adamw.  [default: auto]",
+        help="auto, lazy-adagrad, rowwise-adagrad, adagrad, ftrl, sgd or adamw.  [default: auto]",
     ),
     option("--momentum", type=float, help="For sgd.  [default: 0]"),
     option("--betas", metavar="B1,B2", help="For adamw.  [default: 0.9,0.999]"),

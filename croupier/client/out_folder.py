@@ -1,7 +1,8 @@
 """Keeps `--out` from destroying anything: a model, the training data, or a file of the user's.
 
 A new result is written whole into a hidden folder, and then moved into place. At every moment the
-files in `--out` belong to one model, and a folder that had a model has one.
+files in `--out` belong to one model, and a folder that had a model has one. Object storage has no
+renaming, so there the files are replaced one by one, with the model last.
 """
 
 import json
@@ -12,8 +13,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from croupier.base import stores
 from croupier.base.locks import locked
 from croupier.base.scratch import scratch_folder
+from croupier.base.stores import Address, Location
 from croupier.base.tensorfile import read_bundle, sync
 from croupier.errors import InputError, StorageError
 from croupier.inference.modelfile import MODEL
@@ -27,7 +30,7 @@ _PENDING, _LOCK = ".saving", "lock"
 log = logging.getLogger(__name__)
 
 
-def _written_by_job(out: Path) -> tuple[str, ...]:
+def _written_by_job(out: Location) -> tuple[str, ...]:
     """The files besides the model that a job wrote here, going by its job.json."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         job = json.loads((out / JOB).read_bytes())
@@ -36,22 +39,24 @@ def _written_by_job(out: Path) -> tuple[str, ...]:
     return ()
 
 
-def trained_on(out: Path) -> str | None:
+def trained_on(out: Location) -> str | None:
     """The id of the data set that the folder's model was trained on. None if it has no model."""
     if not (out / STATE).exists():
         return "" if (out / MODEL).exists() else None
-    return str(read_bundle(out / STATE, STATE_KIND).facts["plan"]["dataset"])
+    with stores.reading(out / STATE) as state:
+        return str(read_bundle(state, STATE_KIND).facts["plan"]["dataset"])
 
 
 def check_out_folder(
-    out: Path, overwrite: bool, record_order: bool = False, inputs: Iterable[object] = ()
+    out: Location, overwrite: bool, record_order: bool = False, inputs: Iterable[object] = ()
 ) -> None:
     finish_saving(out)
     names, ours = {MODEL, *_OTHER_FILES, *[ORDER] * record_order}, set(_written_by_job(out))
-    for source in (Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)):
+    named = (each for each in inputs if isinstance(each, str | os.PathLike | Address))
+    for source in (stores.location(each).resolve() for each in named):
         if source.parent == out.resolve() and source.name in names | ours:
             raise InputError(f"--out would replace the data file {source}. Choose another folder")
-        if source.is_dir() and out.resolve().is_relative_to(source):
+        if source in (out.resolve(), *out.resolve().parents) and source.is_dir():
             raise InputError(f"--out lies inside the data folder {source}. Choose another folder")
     if (out / MODEL).exists() and not overwrite:
         raise InputError(f"{out} already holds a model. Choose another --out, or pass --overwrite")
@@ -61,6 +66,13 @@ def check_out_folder(
     for path in (out / name for name in sorted(names)):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Move it, or choose another --out")
+    if isinstance(out, Address):
+        stores.check_writable(out)
+    else:
+        _make_writable(out)
+
+
+def _make_writable(out: Path) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -70,8 +82,29 @@ def check_out_folder(
 
 
 @contextmanager
-def replacing_result(out: Path) -> Iterator[Path]:
+def replacing_result(out: Location) -> Iterator[Path]:
     """Gives a folder for a model and its other files, which then replace the result in `out`."""
+    with _uploading(out) if isinstance(out, Address) else _staging(out) as staged:
+        yield staged
+    beside: list[Location] = [*out.iterdir()]
+    for path in beside:
+        if path.suffix == ".onnx":
+            log.warning("%s was exported from the model before this one. Export again", path)
+        elif path.name == EXPLANATION:
+            log.warning("%s is of the model before this one. Explain again", path)
+
+
+@contextmanager
+def _uploading(out: Address) -> Iterator[Path]:
+    with scratch_folder() as staged:
+        yield staged
+        names = [name for name in (*_OTHER_FILES, ORDER, MODEL) if (staged / name).exists()]
+        stale = {STATE, *_written_by_job(out)} - set(names)
+        stores.publish(staged, names, out, sorted(stale))
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
     try:
         with scratch_folder(out) as scratch:
             (staged := scratch / "result").mkdir()
@@ -82,14 +115,13 @@ def replacing_result(out: Path) -> Iterator[Path]:
         raise StorageError(f"cannot write to {out}: {error}") from error
     finally:
         finish_saving(out)
-    for export in out.glob("*.onnx"):
-        log.warning("%s was exported from the model before this one. Export again", export)
-    if (out / EXPLANATION).exists():
-        log.warning("%s is of the model before this one. Explain again", out / EXPLANATION)
 
 
-def finish_saving(out: Path) -> None:
+def finish_saving(out: Location) -> None:
     """Moves a whole new result into place, if one waits. It completes a move that was killed."""
+    if isinstance(out, Address):
+        stores.finish_publishing(out)
+        return
     pending = out / _PENDING
     if not os.path.isdir(pending):  # noqa: PTH112, since Path.is_dir raises on a closed folder
         return

@@ -9,6 +9,8 @@ from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
+from croupier.base import stores
+from croupier.base.stores import Address
 from croupier.base.tensorfile import Bundle
 from croupier.base.userfiles import split_reference
 from croupier.client.result import Result
@@ -128,12 +130,15 @@ def parse_options(options: dict[str, Any]) -> Request:
     return Request(spec, read, setup, order_function, init, earlier, order_file, scheduling)
 
 
-def _find_state(init: Result | str | os.PathLike[str] | None) -> Path | Bundle | None:
+def _find_state(init: Result | str | os.PathLike[str] | Address | None) -> Path | Bundle | None:
     if init is None or isinstance(init, Result):
         return init.state if init else None
-    if not (file := Path(init) / STATE).is_file():
+    if not (file := stores.location(init) / STATE).is_file():
         raise InputError(f"--init takes the --out folder of a finished job, but there is no {file}")
-    return file
+    if isinstance(file, Path):
+        return file
+    with stores.reading(file) as copy:
+        return read_state(copy)
 
 
 def _expand_shorthands(given: dict[str, Any]) -> None:
@@ -155,7 +160,11 @@ def _check_types(given: dict[str, Any]) -> None:
     wanted: dict[str, Any] = get_type_hints(JobSpec) | get_type_hints(ReadOptions)
     wanted |= get_type_hints(Scheduling)
     wanted |= dict.fromkeys(_COLUMN_LISTS, str | int | Collection)
-    wanted |= {"order": str | Callable, "init": str | os.PathLike | Result, "validation": object}
+    wanted |= {
+        "order": str | Callable,
+        "init": str | os.PathLike | Address | Result,
+        "validation": object,
+    }
     for name, value in given.items():
         kinds = get_args(wanted[name]) or (wanted[name],)
         if not isinstance(value, (*kinds, int) if float in kinds else kinds):

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from croupier.base.stores import Address, location
 from croupier.base.tensorfile import Bundle, read_bundle, replacing, write_bundle
 from croupier.client import out_folder
 from croupier.client.curves import draw_curves
@@ -117,11 +118,11 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.summary})"
 
-    def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
+    def save(self, out: str | os.PathLike[str] | Address, overwrite: bool = False) -> None:
         """What the folder holds stays until every new file is written."""
-        out = Path(out)
-        out_folder.check_out_folder(out, overwrite, self.job["spec"]["record_order"])
-        with out_folder.replacing_result(out) as staged:
+        folder = location(out)
+        out_folder.check_out_folder(folder, overwrite, self.job["spec"]["record_order"])
+        with out_folder.replacing_result(folder) as staged:
             self._write(staged)
 
     def _write(self, out: Path) -> None:

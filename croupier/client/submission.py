@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from croupier import limits
 from croupier.base.arrays import Array
+from croupier.base.stores import as_address, location
 from croupier.base.tensorfile import Bundle, write_bundle
 from croupier.client.request import Request
 from croupier.data.dataset import Dataset, file_id
@@ -45,7 +46,7 @@ class Submission:
     @property
     def data_name(self) -> str:
         """For people to know it by. Its folder stays here."""
-        name = Path(self.sources.get("data", "")).name[: limits.NAME_CHARACTERS]
+        name = location(self.sources.get("data", "")).name[: limits.NAME_CHARACTERS]
         return "".join(filter(str.isprintable, name))
 
     @property
@@ -76,7 +77,8 @@ def read_submission(
     else:
         read = read_training(data, test, request.reading, folder, notify, like)
     if not (earlier or request.own_data):
-        check_variety(read.train, f"{data}: " if isinstance(data, str | os.PathLike) else "")
+        named = as_address(data) or (data if isinstance(data, str | os.PathLike) else "")
+        check_variety(read.train, f"{named}: " if named else "")
     for split in read.by_split.keys() - {Split.TRAIN} if earlier else ():
         _check_scored_rows(request, split, read, notify)
     validation = request.reading.validation_source
@@ -89,7 +91,9 @@ def read_submission(
 
 
 def _source_text(source: Source) -> str:
-    """What names it from any folder. Empty for an object."""
+    """What names it from any folder. Empty for an object. It has no credentials."""
+    if address := as_address(source):
+        return address.with_options
     if not isinstance(source, str | os.PathLike):
         return ""
     text = os.fsdecode(source)

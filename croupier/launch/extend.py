@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from croupier.base.stores import Address, Location, location, recorded_source
 from croupier.client.out_folder import JOB
 from croupier.client.result import Result
 from croupier.data.reading import Source
-from croupier.errors import InputError
+from croupier.errors import AccessError, InputError
 from croupier.launch.train import PathLike, train
 from croupier.models.names import parse_model
 
@@ -17,7 +18,7 @@ _ALSO_KEPT = ("eval_every", "patience", "keep_best", "select_by")
 
 
 def extend(
-    folder: PathLike,
+    folder: PathLike | Address,
     epochs: int,
     data: Source | None = None,
     *,
@@ -25,13 +26,13 @@ def extend(
     **options: Any,
 ) -> Result:
     """Trains the job in `folder` for `epochs` more. The options of `train` replace those that it had."""
-    spec, sources = _read_job(Path(folder))
+    spec, sources = _read_job(job := location(folder))
     given = {name: each for name, each in (options | {"data": data}).items() if each is not None}
     if given.keys() & {"test", "holdout"}:
         sources = {name: each for name, each in sources.items() if name not in ("test", "holdout")}
     files = [Path(each).absolute() for each in model_files]
     kept: dict[str, Any] = {
-        name: _usable(name, each, files) for name, each in sources.items() if name not in given
+        name: _usable(name, each, job, files) for name, each in sources.items() if name not in given
     }
     kept |= {name: spec[name] for name in _ALSO_KEPT if name in spec}
     if spec["order"] == "uploaded" and "order" not in given:
@@ -44,10 +45,12 @@ def extend(
     return train(**kept | given, init=folder, epochs=epochs)
 
 
-def _read_job(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
+def _read_job(folder: Location) -> tuple[dict[str, Any], dict[str, str]]:
     try:
         job = json.loads((folder / JOB).read_bytes())
         spec = job["spec"]
+    except AccessError:
+        raise
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{folder} is not the --out folder of a finished job") from None
     if "sources" not in job:
@@ -58,11 +61,13 @@ def _read_job(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
     return spec, job["sources"]
 
 
-def _usable(name: str, source: str, files: list[Path]) -> str:
+def _usable(name: str, source: str, job: Location, files: list[Path]) -> str | Address:
     if not source:
         raise InputError(f"the job's {name} was an object in Python, so give `{name}` again")
     file, _, function = source.rpartition(":")
-    return f"{_named_file(Path(file).stem, files)}:{function}" if file.endswith(".py") else source
+    if file.endswith(".py"):
+        return f"{_named_file(Path(file).stem, files)}:{function}"
+    return recorded_source(source, job)
 
 
 def _named_file(module: str, files: list[Path]) -> Path:

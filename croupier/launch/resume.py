@@ -1,4 +1,4 @@
-"""The working state that a local run keeps inside `--out`, for `--resume`.
+"""The working state that a local run keeps for `--resume`, inside `--out` unless that is an address.
 
 It stays for as long as it holds a checkpoint or a result that has not been saved. The folder is a
 master's state folder, plus the request and, once the job has ended, an empty file `failed` or `finished`.
@@ -7,12 +7,13 @@ master's state folder, plus the request and, once the job has ended, an empty fi
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from croupier.base.formats import check_format
 from croupier.base.locks import locked
+from croupier.base.stores import Location, working_folder
 from croupier.base.tensorfile import replacing
 from croupier.client.observer import Observer
 from croupier.client.result import Result
@@ -31,8 +32,8 @@ _FORMAT = 2
 
 
 class RunState:
-    def __init__(self, out: Path, resume: bool) -> None:
-        self.path = out / _STATE
+    def __init__(self, out: Location, path: Path, resume: bool) -> None:
+        self._out, self.path = out, path
         self._job = JobFolder(self.path, LOCAL_JOB)
         self._finished = self.path / _FINISHED
         self._resume = resume
@@ -42,7 +43,7 @@ class RunState:
 
     def begin(self, submission: Submission, observer: Observer) -> None:
         """Takes over the earlier run, or discards it. If there is one, no master may be running."""
-        out, request = self.path.parent, _request_of(submission)
+        out, request = self._out, _request_of(submission)
         if self.has_earlier_run and self._resume:
             _check_same_request(self.path / _REQUEST, request)
             if self.earlier_run_failed:
@@ -110,11 +111,13 @@ class RunState:
 
 
 @contextmanager
-def run_state(out: Path, resume: bool, overwrite: bool) -> Iterator[RunState]:
-    (out / _STATE).mkdir(mode=0o700, exist_ok=True)
-    with locked(out / _STATE / _LOCK, f"another run is writing to {out}"):
-        await_last_master(out / _STATE)
-        state = RunState(out, resume)
+def run_state(out: Location, resume: bool, overwrite: bool) -> Iterator[RunState]:
+    with ExitStack() as stack:
+        path = stack.enter_context(working_folder(out)) / _STATE
+        path.mkdir(mode=0o700, exist_ok=True)
+        stack.enter_context(locked(path / _LOCK, f"another run is writing to {out}"))
+        await_last_master(path)
+        state = RunState(out, path, resume)
         if not state.has_earlier_run:
             state.clear()
         elif not (resume or overwrite or state.earlier_run_failed):

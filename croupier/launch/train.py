@@ -1,8 +1,6 @@
 """`croupier.train`: from data to a saved model, wherever it runs."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from numbers import Integral
@@ -10,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Never
 
 from croupier.base.scratch import scratch_folder
+from croupier.base.stores import Address, location
 from croupier.client.display import display
 from croupier.client.observer import Observer
 from croupier.client.out_folder import check_out_folder, finish_saving
@@ -17,9 +16,10 @@ from croupier.client.request import JOB_OPTIONS, parse_options
 from croupier.client.result import Result
 from croupier.client.submission import read_submission
 from croupier.data.reading import Source
-from croupier.errors import CroupierError, InputError
+from croupier.errors import InputError
 from croupier.launch.engines import Engine, Place, open_engine
 from croupier.launch.resume import LOCAL_JOB, run_state
+from croupier.launch.saving import save_or_keep
 from croupier.models.metrics import describe_unseen
 from croupier.orders.custom import OrderFunction
 
@@ -56,7 +56,7 @@ def train(
     batch_loss: Function | None = None,
     batch_metrics: Function | None = None,
     total_metrics: Function | None = None,
-    init: PathLike | Result | None = None,
+    init: PathLike | Address | Result | None = None,
     # Training
     order: str | OrderFunction | None = None,
     shards: int | None = None,
@@ -98,21 +98,22 @@ def train(
     device: str = "cpu",
     wait_s: float = 2.0,
     name: str | None = None,
-    out: PathLike | None = None,
+    out: PathLike | Address | None = None,
     overwrite: bool = False,
     resume: bool = False,
     progress: bool | Observer = True,
     **misspelt: Never,
 ) -> Result:
-    """Trains a model. `data` is a path, a pair (X, y) of arrays, a DataFrame or a PyTorch Dataset.
+    """Trains a model. `data` is a path or an address, a pair (X, y), a DataFrame or a PyTorch Dataset.
 
     The options are those of `croupier train`, as in `batch_size=5` or `intercept=False`, and None
     is the default. docs/training.md explains them. Raises
     InputError for a wrong option or bad data, and JobFailedError for a job that fails.
     """
     options = {key: each for key, each in locals().items() if key in JOB_OPTIONS} | misspelt
+    out = location(out) if out else None
     if out:
-        finish_saving(Path(out))  # first, since --init may name the same folder
+        finish_saving(out)  # first, since --init may name the same folder
     request = parse_options(options).for_data(data, test)
     if address:
         request.check_for_cluster()
@@ -130,11 +131,9 @@ def train(
     with ExitStack() as stack:
         state = None
         if out:
-            check_out_folder(
-                Path(out), overwrite, request.spec.record_order, [data, test, validation]
-            )
+            check_out_folder(out, overwrite, request.spec.record_order, [data, test, validation])
             if not address:
-                state = stack.enter_context(run_state(Path(out), resume, overwrite))
+                state = stack.enter_context(run_state(out, resume, overwrite))
         warns = progress is True  # the command prints them itself, after its summary
         if not isinstance(progress, Observer):
             progress = stack.enter_context(display()) if progress else Observer()
@@ -169,24 +168,7 @@ def train(
                 "last bits. --one-arithmetic keeps a job on one kind."
             )
         if out:
-            try:
-                result.save(out, overwrite)
-            except (CroupierError, OSError) as error:
-                _save_elsewhere(result, error)
-                raise
+            save_or_keep(result, out, overwrite)
         for each in result.job.get("warnings", ()) if warns else ():
             progress.note(each)
     return result
-
-
-def _save_elsewhere(result: Result, error: Exception) -> None:
-    """The temporary folder may be on another disk than --out. `error` gets a note of the place."""
-    folder = None
-    try:
-        folder = tempfile.mkdtemp(prefix="croupier-result-")
-        result.save(folder)
-    except (CroupierError, OSError):
-        if folder:
-            shutil.rmtree(folder, ignore_errors=True)
-    else:
-        error.add_note(f"The result is saved in {folder} instead. Move it to a lasting place.")

@@ -2,9 +2,9 @@
 
 import os
 from math import isfinite
-from pathlib import Path
 from typing import Any
 
+from croupier.base.stores import Address, location
 from croupier.client.request import parse_options
 from croupier.client.submission import read_submission
 from croupier.data.reading import Source
@@ -12,6 +12,7 @@ from croupier.errors import InputError
 from croupier.launch.engines import Place
 from croupier.studies.findings import Findings
 from croupier.studies.grid import Grid, parse_orders, run_grid
+from croupier.studies.out import study_folder
 from croupier.studies.progress import StudyObserver
 from croupier.studies.report import write_report
 from croupier.studies.trials import open_trials
@@ -32,7 +33,7 @@ def compare(
     data: Source,
     test: Source | None = None,
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | Address,
     grid: Grid | None = None,
     place: Place | None = None,
     target: float | None = None,
@@ -58,11 +59,11 @@ def compare(
     request, place = request.for_data(data, test), place or Place()
     if place.address:
         request.check_for_cluster()
-    with open_trials(Path(out), place, observer) as trials:
+    with study_folder(location(out)) as folder, open_trials(folder, place, observer) as trials:
         read = read_submission(request, data, test, trials.scratch, observer.note)
         comparison = run_grid(trials, request, (read.train, read.test), grid, orders)
         findings = Findings(comparison, target)
-        name = Path(data).name if isinstance(data, str | os.PathLike) else "your data"
+        name = location(data).name if isinstance(data, str | os.PathLike) else "your data"
         subject = "Local steps and compression" if len(grid.exchanges) > 1 else "Data orders"
         write_report(findings, trials.out, f"{subject} on {name}")
     return findings

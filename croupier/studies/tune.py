@@ -9,6 +9,7 @@ import json
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from math import inf, isfinite, nan
 from pathlib import Path
@@ -22,6 +23,7 @@ from optuna.trial import TrialState
 from threadpoolctl import threadpool_limits
 
 from croupier import limits
+from croupier.base.stores import Address, location
 from croupier.client.out_folder import check_out_folder, trained_on
 from croupier.client.request import parse_options
 from croupier.client.result import Result
@@ -31,7 +33,9 @@ from croupier.errors import DivergedError, InputError
 from croupier.job.criterion import Criterion, parse_criterion
 from croupier.job.plan import Plan
 from croupier.launch.engines import Place
+from croupier.launch.saving import save_or_keep
 from croupier.studies.grid import MOST_RUNS
+from croupier.studies.out import study_folder
 from croupier.studies.progress import StudyObserver
 from croupier.studies.search import (
     Space,
@@ -58,7 +62,7 @@ def tune(
     data: Source,
     test: Source | None = None,
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | Address,
     search: Sequence[str] = (),
     trials: int = 32,
     overwrite: bool = False,
@@ -70,7 +74,7 @@ def tune(
     if not (isinstance(trials, int) and trials >= 1):
         raise InputError(f"--trials must be a whole number from 1 up, not {trials!r}")
     limits.check("trials", trials, MOST_RUNS)
-    out, place, observer = Path(out), place or Place(), observer or StudyObserver()
+    folder, place, observer = location(out), place or Place(), observer or StudyObserver()
     options = options | {"keep_best": True}
     if options.get("validation") is None:
         options["validation"] = _VALIDATION
@@ -79,12 +83,14 @@ def tune(
         request.check_for_cluster()
     space = parse_space(search, options)
     inputs = data, test, options["validation"]
-    check_out_folder(out, overwrite or holds_study(out), request.spec.record_order, inputs)
-    with open_trials(out, place, observer, timed=False) as runner:
+    with ExitStack() as stack:
+        here = stack.enter_context(study_folder(folder))
+        check_out_folder(folder, overwrite or holds_study(here), request.spec.record_order, inputs)
+        runner = stack.enter_context(open_trials(here, place, observer, timed=False))
         first = read_submission(request, data, test, runner.scratch, observer.note)
-        if not overwrite and trained_on(out) not in (None, first.train.id):
+        if not overwrite and trained_on(folder) not in (None, first.train.id):
             raise InputError(
-                f"{out} holds a model of other rows. Choose another --out, or pass --overwrite"
+                f"{folder} holds a model of other rows. Choose another --out, or pass --overwrite"
             )
         with np.errstate(all="ignore"), threadpool_limits(1):
             plan = make_plan(first.spec, first.data, first.attachments.__getitem__)
@@ -112,8 +118,8 @@ def tune(
             observer.note(
                 "Its weights differ from the trial's, which ran on another kind of machine."
             )
-        result.save(out, overwrite=True)
-        write_tuning(tuning := Tuning(criterion, space, found, best, result), out)
+        save_or_keep(result, folder, overwrite=True)
+        write_tuning(tuning := Tuning(criterion, space, found, best, result), here)
     return tuning
 
 

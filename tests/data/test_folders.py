@@ -119,6 +119,7 @@ def test_a_linked_folder_is_read_once_and_a_broken_link_is_an_error(reader):
 def test_columns_that_are_not_read_are_named(reader):
     write_part(reader.folder / "t/day=1/part.parquet", 1, 2)
     write_part(reader.folder / "t/day=2/part.parquet", 3, age=[40])
+    write_part(reader.folder / "t/later/part.parquet", 3)
     reader.train(reader.folder / "t")
     assert "age" in reader.notices[0] and "first part lacks" in reader.notices[0]
     assert "day" in reader.notices[1] and "folders' names" in reader.notices[1]

@@ -56,7 +56,7 @@ def test_formats_parts_and_batches_give_one_data_set(reader, large, monkeypatch)
     for part, (start, stop) in enumerate(pairwise([0, 1, 1, 2100, 5000]), 8):
         rows = large[start:stop][large.columns[:: 1 if start == 0 else -1]]
         reader.file(f"text/part-{part}.csv", rows.to_csv(index=False))
-        reader.file(f"parquet/day={part}/a.parquet", rows.to_parquet(row_group_size=900))
+        reader.file(f"parquet/batch-{part}/a.parquet", rows.to_parquet(row_group_size=900))
     reader.file("parquet/_SUCCESS", "")
     reader.file("text/part-99.csv", "")
     monkeypatch.setattr(typed, "BATCH_ROWS", 777)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from croupier.base.wording import printable
+from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json
 
@@ -14,7 +15,7 @@ from croupier.cli.printing import note, print_json
 @shared.data_options
 @shared.model_options
 @shared.run_options
-@click.option("--init", type=shared.FOLDER, help="Plan to go on from the result in this folder.")
+@click.option("--init", type=locations.FOLDER, help="Plan to go on from the result in this folder.")
 @shared.place_options
 @shared.json_option
 def command(data: str, as_json: bool, **options: Any) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from croupier.base.stores import Location
 from croupier.base.wording import one_line
+from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json, print_table, study_display
 
@@ -90,13 +92,13 @@ def _list_of(kind: Any) -> Any:
 @shared.place_options
 @click.option(
     "--out",
-    type=shared.FOLDER,
+    type=locations.FOLDER,
     default="comparison",
     show_default=True,
     help="For the report. Runs that it holds already are not trained again.",
 )
 @shared.json_option
-def command(data: str, out: Path, as_json: bool, **options: Any) -> None:
+def command(data: str, out: Location, as_json: bool, **options: Any) -> None:
     """Train on DATA in several ways, and report which does best."""
     from croupier.launch.engines import Place
     from croupier.studies import report
@@ -108,7 +110,7 @@ def command(data: str, out: Path, as_json: bool, **options: Any) -> None:
     with study_display() as observer:
         findings = compare(data, out=out, grid=grid, place=place, observer=observer, **options)
     if as_json:
-        print_json(report.summary(findings, out))
+        print_json(report.summary(findings, Path()) | {"report": str(out / report.REPORT)})
     else:
         table = report.ranking(findings)
         shown = [place for place, name in enumerate(table.header) if name not in report.DETAILS]

@@ -4,25 +4,27 @@ from pathlib import Path
 
 import click
 
-import croupier
+from croupier.base.stores import Location
+from croupier.cli import locations
 from croupier.cli.options import encoding_option, json_option, model_file_option
 from croupier.cli.printing import note, print_json, print_scores, print_table
 
 
 @click.command("evaluate")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=locations.FILE_OR_FOLDER)
 @click.argument("data")
 @encoding_option
 @model_file_option
 @json_option
 def command(
-    model: Path, data: str, encoding: str | None, model_file: Path | None, as_json: bool
+    model: Location, data: str, encoding: str | None, model_file: Path | None, as_json: bool
 ) -> None:
     """Score MODEL on the labelled rows of DATA."""
     from croupier.client.result import plain_metrics
+    from croupier.inference.loading import load
     from croupier.models.metrics import describe_unseen
 
-    predictor = croupier.load(model, model_file, note)
+    predictor = load(model, model_file, note)
     scores = plain_metrics(predictor.evaluate(data, encoding))
     if unseen := scores.get("test_unseen_labels"):
         note(describe_unseen(int(unseen)))

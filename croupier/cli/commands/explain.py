@@ -3,50 +3,60 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
-import croupier
+from croupier.base.stores import Location, recorded_source, writing
 from croupier.base.wording import one_line
+from croupier.cli import locations
 from croupier.cli.options import encoding_option, json_option
 from croupier.cli.printing import note, print_json, print_table
-from croupier.errors import InputError
+from croupier.errors import InputError, StorageError
 
 
 @click.command("explain")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=locations.FILE_OR_FOLDER)
 @click.argument("data", required=False)
 @click.option(
     "--top", type=click.IntRange(1, 200), default=15, show_default=True, help="Columns to show."
 )
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=locations.FILE,
     help="The picture: .png, .svg or .pdf.  [default: explanation.png, beside the model]",
 )
 @encoding_option
 @json_option
 def command(
-    model: Path, data: str | None, top: int, encoding: str | None, out: Path | None, as_json: bool
+    model: Location,
+    data: str | None,
+    top: int,
+    encoding: str | None,
+    out: Location | None,
+    as_json: bool,
 ) -> None:
     """List the columns and values that matter most to the linear model MODEL.
 
     DATA shows how much each column varies. By default it is the training data, if that is still there.
     """
     from croupier.client.out_folder import EXPLANATION, JOB
+    from croupier.inference.loading import load
     from croupier.studies.explain import draw_explanation, explain
 
-    predictor, folder = croupier.load(model, notify=note), model if model.is_dir() else model.parent
+    predictor, folder = load(model, notify=note), model if model.is_dir() else model.parent
     out = out or folder / EXPLANATION
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--out must end in .png, .svg or .pdf, not {out.name}")
     found = None
     if data is None and model.is_dir():
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        with suppress(OSError, StorageError, ValueError, KeyError, TypeError):
             sources = json.loads((folder / JOB).read_bytes())["sources"]
             found = explain(
-                predictor, sources["data"], top, lambda _: None, sources.get("encoding")
+                predictor,
+                recorded_source(sources["data"], folder),
+                top,
+                lambda _: None,
+                sources.get("encoding"),
             )
     found = found or explain(predictor, data, top, note, encoding)
     if as_json:
@@ -76,5 +86,6 @@ def command(
         )
     for each in found.notes:
         note(each)
-    draw_explanation(found, out)
+    with writing(out) as picture:
+        draw_explanation(found, picture)
     note(f"The picture is {out}")

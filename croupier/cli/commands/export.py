@@ -5,18 +5,19 @@ from typing import Any
 
 import click
 
-import croupier
+from croupier.base.stores import Location, writing
 from croupier.base.wording import one_line
+from croupier.cli import locations
 from croupier.cli.options import json_option
 from croupier.cli.printing import note, print_json
 from croupier.errors import InputError
 
 
 @click.command("export")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=locations.FILE_OR_FOLDER)
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=locations.FILE,
     help="The ONNX file.  [default: model.onnx, beside the model]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace that file.")
@@ -24,20 +25,27 @@ from croupier.errors import InputError
 @click.option("--float64", is_flag=True, help="Take values as float64, as timestamps need.")
 @json_option
 def command(
-    model: Path, out: Path | None, overwrite: bool, sparse: bool, float64: bool, as_json: bool
+    model: Location,
+    out: Location | None,
+    overwrite: bool,
+    sparse: bool,
+    float64: bool,
+    as_json: bool,
 ) -> None:
     """Write MODEL as ONNX, and say what the graph takes and which preprocessing it contains."""
+    from croupier.inference.loading import load
     from croupier.inference.onnx import export_onnx
 
-    predictor = croupier.load(model, notify=note)
+    predictor = load(model, notify=note)
     out = out or (model / "model.onnx" if model.is_dir() else model.with_suffix(".onnx"))
     if out.suffix == ".safetensors":
         raise InputError(f"--out: {out} is named like a Croupier model. End it with .onnx")
-    if not out.parent.is_dir():
+    if isinstance(out, Path) and not out.parent.is_dir():
         raise InputError(f"--out: there is no folder {out.parent}")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite")
-    interface = export_onnx(predictor, out, sparse=sparse, float64=float64)
+    with writing(out) as file:
+        interface = export_onnx(predictor, file, sparse=sparse, float64=float64)
     if as_json:
         print_json({"path": str(out)} | interface)
         return

@@ -1,17 +1,18 @@
 """`croupier extend` trains a finished job for more epochs."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 import croupier
+from croupier.base.stores import Location
+from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_result
 
 
 @click.command("extend", cls=shared.with_headings(workers="Where to run", out="Results"))
-@click.argument("folder", type=shared.FOLDER)
+@click.argument("folder", type=locations.FOLDER)
 @click.argument("data", required=False)
 @click.option("--epochs", type=int, required=True, help="How many more.")
 @click.option(
@@ -27,11 +28,11 @@ from croupier.cli.printing import note, print_result
     help="For a PyTorch model: its file, and that of a data set of your own.",
 )
 @shared.place_options
-@click.option("--out", type=shared.FOLDER, required=True, help="Save the result here.")
+@click.option("--out", type=locations.FOLDER, required=True, help="Save the result here.")
 @click.option("--overwrite", is_flag=True, help="Replace what --out holds.")
 @click.option("--resume", is_flag=True, help="Continue the interrupted local run in --out.")
 @shared.json_option
-def command(folder: Path, out: Path, as_json: bool, **options: Any) -> None:
+def command(folder: Location, out: Location, as_json: bool, **options: Any) -> None:
     """Train the finished job in FOLDER for more epochs, with its data and options.
 
     Give DATA if the training data has moved.

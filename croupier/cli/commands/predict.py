@@ -7,26 +7,28 @@ from pathlib import Path
 
 import click
 
-import croupier
+from croupier.base.stores import Location
+from croupier.cli import locations
 from croupier.cli.options import columns_option, encoding_option, model_file_option
 from croupier.cli.printing import note
 from croupier.errors import InputError
 
 
 @click.command("predict")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=locations.FILE_OR_FOLDER)
 @click.argument("data")
 @columns_option("--keep", "Columns of DATA to copy beside the predictions, with commas between.")
 @encoding_option
 @model_file_option
 def command(
-    model: Path, data: str, keep: tuple[str, ...], encoding: str | None, model_file: Path | None
+    model: Location, data: str, keep: tuple[str, ...], encoding: str | None, model_file: Path | None
 ) -> None:
     """Print MODEL's prediction for each row of DATA as CSV, with each class's probability."""
     from croupier.data.readers import read_cells
     from croupier.data.spreadsheet import cell
+    from croupier.inference.loading import load
 
-    predictor = croupier.load(model, model_file, note)
+    predictor = load(model, model_file, note)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     cells = {label: cell(label) for label in predictor.labels}
     description = predictor.signature.description

@@ -1,11 +1,12 @@
 """`croupier train` trains a model, here or on a master."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 import croupier
+from croupier.base.stores import Location
+from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json, print_result
 from croupier.errors import InputError, JobFailedError
@@ -28,7 +29,7 @@ from croupier.rpc.descriptions import state_of
 @shared.model_options
 @shared.run_options
 @click.option(
-    "--init", type=shared.FOLDER, help="Go on from the result in this folder, on new data."
+    "--init", type=locations.FOLDER, help="Go on from the result in this folder, on new data."
 )
 @shared.validation_options
 @click.option("--keep-best", is_flag=True, default=None, help="Deliver the best score's weights.")
@@ -37,15 +38,16 @@ from croupier.rpc.descriptions import state_of
 @shared.place_options
 @click.option("--name", help="On a cluster: submitting a name again attaches to that job.")
 @click.option("--detach", is_flag=True, help="On a cluster: print the job's name and return.")
-@click.option("--out", type=shared.FOLDER, help="Save the model, the metrics and the spec here.")
+@click.option("--out", type=locations.FOLDER, help="Save the model, the metrics and the spec here.")
 @click.option("--overwrite", is_flag=True, help="Replace what --out holds.")
 @click.option("--resume", is_flag=True, help="Continue the interrupted local run in --out.")
 @click.option("--record-order", is_flag=True, default=None, help="Also save each step's rows.")
 @shared.json_option
-def command(data: str, detach: bool, as_json: bool, out: Path | None, **options: Any) -> None:
+def command(data: str, detach: bool, as_json: bool, out: Location | None, **options: Any) -> None:
     """Train a model on DATA: a LIBSVM, .npz, CSV or Parquet file, a folder of parts, or sample:digits.
 
-    DATA may also be FILE.py:NAME, a function that returns a PyTorch Dataset.
+    DATA, --init and --out may be s3:// or gs:// addresses. DATA may also be FILE.py:NAME,
+    a function that returns a PyTorch Dataset.
     """
     from croupier.client.display import display
 
@@ -58,11 +60,9 @@ def command(data: str, detach: bool, as_json: bool, out: Path | None, **options:
     try:
         with display() as observer:
             result = croupier.train(data, out=out, progress=observer, **place, **options)
-    except BaseException as error:
-        if as_json and isinstance(error, JobFailedError):
+    except JobFailedError as error:
+        if as_json:
             print_json({"state": "failed", "reason": str(error)})
-        for each in getattr(error, "__notes__", ()):  # what is kept, and how to go on
-            note(each)
         raise
     if out:
         note(f"Saved in {out}")
@@ -70,7 +70,7 @@ def command(data: str, detach: bool, as_json: bool, out: Path | None, **options:
 
 
 def _detach(
-    data: str, place: dict[str, Any], out: Path | None, as_json: bool, options: dict[str, Any]
+    data: str, place: dict[str, Any], out: Location | None, as_json: bool, options: dict[str, Any]
 ) -> None:
     from croupier.client.client import refuse_dead
     from croupier.client.display import display

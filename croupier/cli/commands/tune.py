@@ -1,12 +1,13 @@
 """`croupier tune` searches options for the best validation score."""
 
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import click
 
+from croupier.base.stores import Location
 from croupier.base.wording import one_line
+from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_result, print_table, study_display
 from croupier.errors import InputError
@@ -42,14 +43,14 @@ _TRIALS_SHOWN = 10
 @shared.place_options
 @click.option(
     "--out",
-    type=shared.FOLDER,
+    type=locations.FOLDER,
     default="tuning",
     show_default=True,
     help="For the best model and the report. Trials that it holds already are not trained again.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a model of other rows in --out.")
 @shared.json_option
-def command(data: str, out: Path, as_json: bool, **options: Any) -> None:
+def command(data: str, out: Location, as_json: bool, **options: Any) -> None:
     """Search options for the best validation score on DATA, and save the best model.
 
     Without --validation, a fifth of DATA is kept for that.

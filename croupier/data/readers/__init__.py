@@ -15,7 +15,7 @@ from croupier.base.formats import check_format
 from croupier.data.dataset import Description
 from croupier.data.readers import hashing, matrices, storing
 from croupier.data.readers.labels import LabelCoder
-from croupier.data.readers.sources import Located, locate, sample_test
+from croupier.data.readers.sources import Located, check_address, locate, sample_test
 from croupier.data.reading import Notify, ReadOptions, Source, TrainingData
 from croupier.data.rows import Rows
 from croupier.data.splits import Holdout, Split, with_labels
@@ -42,11 +42,13 @@ def read_training(
     like: Description | None = None,
 ) -> TrainingData:
     """Writes the data sets under `folder`. With `like`, a table gains at most some categories."""
+    # All are found first, so that a mistyped name does not wait for the training data.
+    sources = {Split.TEST: test_source, Split.VALIDATION: options.validation_source}
+    for each in sources.values():
+        check_address(each)
     data = locate(
         source, table_expected=like is not None and _is_table(like), encoding=options.encoding
     )
-    # Found now, so that a mistyped name does not wait for the training data.
-    sources = {Split.TEST: test_source, Split.VALIDATION: options.validation_source}
     scored = {
         split: locate(each, table_expected=data.is_table, encoding=options.encoding)
         for split, each in sources.items()
@@ -162,13 +164,14 @@ def _describe(
 ) -> Description:
     if not data.is_table:
         return like or matrices.describe_pair(data, holdout)
-    from croupier.data.readers.tables import extending, fitting, selection
+    from croupier.data.readers.tables import extending, fitting, partition_options, selection
 
     if like is None:
+        options = partition_options.for_fitting(data, options, notify)
         return fitting.fit(data, options, holdout, notify)
     if not _is_table(like):
         return like
-    selection.check_unchanged(data, options, like)
+    selection.check_unchanged(data, partition_options.for_model(data, options, like), like)
     # A user's module has a fixed number of inputs.
     return like if options.family == "torch" else extending.extend(data, like, holdout, notify)
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from croupier import limits
+from croupier.base.stores import Download
 from croupier.errors import InputError, LimitError
 
 BLOCK_CHARACTERS = 1 << 20
@@ -26,11 +27,12 @@ LINE_CHARACTERS = 32 << 20
 UTF8 = "utf-8-sig"
 
 T = TypeVar("T")
+File = Path | Download
 
 
 @dataclass(frozen=True)
 class TextFile:
-    path: Path
+    path: File
     encoding: str = UTF8
 
     def __str__(self) -> str:
@@ -57,7 +59,7 @@ def errors_about(name: object) -> Iterator[None]:
         raise InputError(f"{name}: {reason}") from None
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: File) -> bytes:
     with errors_about(path), path.open("rb") as file:
         return file.read(10)
 
@@ -72,7 +74,7 @@ def _open_text(file: TextFile) -> IO[str]:
         return bz2.open(path, "rt", encoding=encoding, errors=errors)
     if magic.startswith(b"\xfd7zXZ\0"):
         return lzma.open(path, "rt", encoding=encoding, errors=errors)
-    return path.open(encoding=encoding, errors=errors)
+    return Path(path).open(encoding=encoding, errors=errors)
 
 
 @contextmanager

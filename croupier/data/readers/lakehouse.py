@@ -1,21 +1,59 @@
 """Delta Lake, Iceberg and Hudi tables. Their folders keep deleted rows, so only a log says what is live."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from croupier.errors import InputError
+from croupier.base.stores import Address, Downloads, Location
+from croupier.base.stores.downloads import download
+from croupier.errors import AccessError, InputError
 
 _DATA_SUFFIXES = (".parquet", ".orc", ".avro")
+_DELTA_LOG = "_delta_log"
+_LOGS = (_DELTA_LOG, ".hoodie", "metadata")
 
 
-def is_delta(folder: Path) -> bool:
-    return (folder / "_delta_log").is_dir()
+@dataclass(frozen=True)
+class Snapshot:
+    """A Delta Lake table's newest version. A commit between two passes does not change it."""
+
+    rows: Any  # an Arrow dataset
+    downloads: Downloads | None = None  # where its files are, if they came from a store
 
 
-def open_delta(name: str, folder: Path) -> Any:
-    """An Arrow dataset of the newest version. A commit between two passes does not change it."""
+def is_delta(folder: Location) -> bool:
+    if isinstance(folder, Path):
+        return (folder / _DELTA_LOG).is_dir()
+    with suppress(AccessError):  # which listing the parts then reports
+        return folder.is_dir() and (folder / _DELTA_LOG).is_dir()
+    return False
+
+
+def open_delta(name: str, folder: Location) -> Snapshot:
+    """Of a table in a store, the log is downloaded, and then the files that it calls live."""
+    if isinstance(folder, Path):
+        return Snapshot(_read_log(name, folder))
+    downloads = Downloads()
+    stored = {str(each.key.relative_to(folder.key)): each for each in folder.objects()}
+
+    def fetch(paths: Iterable[str]) -> None:
+        targets = {}
+        for path in paths:
+            if path not in stored or ".." in path.split("/"):
+                raise InputError(f"{name}: its file {path} is missing")
+            targets[stored[path]] = downloads.folder / path
+        download(targets, downloads.folder)
+
+    fetch(path for path in stored if path.startswith(f"{_DELTA_LOG}/"))
+    rows = _read_log(name, downloads.folder)
+    fetch(each.path for each in rows.get_fragments())
+    return Snapshot(rows, downloads)
+
+
+def _read_log(name: str, folder: Path) -> Any:
     from pyarrow import fs
 
     export = "export its rows as plain Parquet"
@@ -47,15 +85,37 @@ def refuse_table_files(name: str, paths: Iterable[Path]) -> None:
     direct = {each for path in parts for each in (path.parent.resolve(), path.resolve().parent)}
     folders = direct.union(*(each.parents for each in direct))
     for folder in sorted(folders, reverse=True):
-        if is_delta(folder):
-            kind, remedy = "Delta Lake", "Give that folder itself, or export the rows that you want"
-        elif (folder / ".hoodie").is_dir():
-            kind, remedy = "Hudi", "Export the table's rows"
-        elif any((folder / "metadata").glob("*.metadata.json*")):
-            kind, remedy = "Iceberg", "Export the table's rows"
-        else:
-            continue
-        raise InputError(
-            f"{name}: names files of the {kind} table {folder}, which can hold deleted rows. "
-            f"{remedy} as plain Parquet"
-        )
+        _refuse_table(name, folder)
+
+
+def refuse_table_objects(
+    name: str, objects: Iterable[Address], root: Address, listing: Iterable[Address]
+) -> None:
+    """The same in a store. `listing` has what lies below `root`, which saves asking of each folder."""
+    folders = {x for each in objects if each.suffix in _DATA_SUFFIXES for x in each.parents}
+    logs = {x for each in listing for x in each.parents if x.name in _LOGS}
+    suspects = folders & {root, *root.parents, *(each.parent for each in logs)}
+    for folder in sorted(suspects, key=str, reverse=True):
+        with suppress(AccessError):  # credentials may reach no higher than the data
+            _refuse_table(name, folder)
+
+
+def _refuse_table(name: str, folder: Location) -> None:
+    if is_delta(folder):
+        kind, remedy = "Delta Lake", "Give that folder itself, or export the rows that you want"
+    elif (folder / ".hoodie").is_dir():
+        kind, remedy = "Hudi", "Export the table's rows"
+    elif _is_iceberg(folder):
+        kind, remedy = "Iceberg", "Export the table's rows"
+    else:
+        return
+    raise InputError(
+        f"{name}: names files of the {kind} table {folder}, which can hold deleted rows. "
+        f"{remedy} as plain Parquet"
+    )
+
+
+def _is_iceberg(folder: Location) -> bool:
+    with suppress(OSError):
+        return any(".metadata.json" in each.name for each in (folder / "metadata").iterdir())
+    return False

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -140,7 +139,7 @@ class Pair:
 
 
 @contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+def _archive(path: files.File) -> Iterator[zipfile.ZipFile]:
     try:
         with files.errors_about(path), zipfile.ZipFile(path) as archive:
             yield archive
@@ -151,7 +150,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 class _NpzArray:
     """An array in an `.npz` file, read some rows at a time. Nothing is ever unpickled."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: files.File, name: str) -> None:
         self._path, self._member = path, name + ".npy"
         with _archive(path) as archive, archive.open(self._member) as file:
             try:
@@ -191,7 +190,7 @@ class _NpzArray:
                 yield np.frombuffer(data, self.dtype).reshape(shape)
 
 
-def _open_npz(path: Path) -> tuple[_NpzArray, _NpzArray | None]:
+def _open_npz(path: files.File) -> tuple[_NpzArray, _NpzArray | None]:
     """X, and y if it is there."""
     with _archive(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]

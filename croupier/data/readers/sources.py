@@ -1,17 +1,16 @@
-"""Decides what a source is: which files it names, and in which format they are."""
+"""Decides what a source is: files, arrays or a frame, and in which format."""
 
-import glob
 import os
 import re
-import stat
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
 from croupier.base.arrays import Array
-from croupier.data.readers import files, lakehouse
+from croupier.base.stores import Downloads, Location, as_address
+from croupier.data.readers import files, lakehouse, parts
 from croupier.data.reading import Source
 from croupier.data.splits import Holdout, Share
 from croupier.errors import InputError
@@ -35,11 +34,13 @@ _SPLIT = Holdout(Share(0.2), seed=0)
 class Located:
     format: Format
     name: str  # for messages
-    paths: tuple[Path, ...] = ()
+    paths: tuple[files.File, ...] = ()
     features: Any = None  # an array, a frame or a Delta Lake snapshot
     labels: Any = None
     weights: Any = None
     encoding: str = files.UTF8  # of text files
+    # Partition folders begin after this many names of a part's path. None reads no folder as a column.
+    depth: int | None = None
 
     @property
     def text_files(self) -> list[files.TextFile]:
@@ -52,7 +53,7 @@ class Located:
     @property
     def partition_keys(self) -> list[str]:
         """`day`, if the parts lie in folders such as day=7 and day=8."""
-        folders = {name for path in self.paths for name in path.parent.parts if "=" in name}
+        folders = {name for path in self.paths for name in path.parts[:-1] if "=" in name}
         keys = Counter(name.partition("=")[0] for name in folders)
         return sorted(key for key, values in keys.items() if values > 1)
 
@@ -61,22 +62,12 @@ def locate(source: Source, *, table_expected: bool = False, encoding: str | None
     encoding = files.check_encoding(encoding)
     if isinstance(source, str) and source.startswith(_SAMPLE):
         return Located("arrays", source, (), *_load_sample(source))
+    if address := as_address(source):
+        return _locate_files(address, str(address), table_expected, encoding)
     if isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
-        with files.errors_about(name):
-            is_delta = name and lakehouse.is_delta(path)
-        if is_delta:
-            return Located("Delta Lake", name, (), lakehouse.open_delta(name, path))
-        paths = _paths(name, path)
-        _refuse_images(name, paths)
-        formats = {_format(path, table_expected, encoding): path for path in paths}
-        if len(formats) > 1:
-            found = ", ".join(f"{path} is {kind}" for kind, path in formats.items())
-            raise InputError(f"{name}: the parts must have one format, but {found}")
-        if "npz" in formats and len(paths) > 1:
-            raise InputError(f"{name}: names {len(paths)} .npz files; give one")
-        return Located(next(iter(formats)), name, paths, encoding=encoding)
+        return _locate_files(path, name, table_expected, encoding)
     paired = isinstance(source, tuple) and len(source) in (2, 3)
     features, labels, weights = (*source, None)[:3] if paired else (source, None, None)
     if hasattr(features, "__arrow_c_stream__") or hasattr(features, "iloc"):
@@ -87,71 +78,34 @@ def locate(source: Source, *, table_expected: bool = False, encoding: str | None
     raise InputError(f"data must be a path, a pair (X, y) or a DataFrame, not {kind}")
 
 
-def _paths(name: str, path: Path) -> tuple[Path, ...]:
+def _locate_files(place: Location, name: str, table_expected: bool, encoding: str) -> Located:
     with files.errors_about(name):
-        if path.is_file():
-            return (path,)
-        if name and path.is_dir():
-            found = _parts_in(path)
-        elif name and path.exists():
-            raise InputError(f"{name}: not a regular file; data is read twice, so save it first")
-        else:
-            matches = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-            if not name or not matches:
-                raise InputError(f"{name}: no such file or folder")
-            # A folder such as _temporary counts only where the pattern asks for it.
-            asked = [part for part in path.parts if _is_marker(part)]
-            matches = [each for each in matches if _has_only_markers(each, asked)]
-            found = {each for each in matches if _is_part(each) and not _is_marker(each.name)}
-            found.update(*(_parts_in(each) for each in matches if each.is_dir()))
-        lakehouse.refuse_table_files(name, found)
-    if not found:
-        raise InputError(f"{name}: there is no data file in it")
-    return tuple(sorted(found, key=_natural_order))
+        is_delta = name and lakehouse.is_delta(place)
+    if is_delta:
+        return Located("Delta Lake", name, (), lakehouse.open_delta(name, place))
+    paths: tuple[files.File, ...]
+    if isinstance(place, Path):
+        _refuse_images(name, paths := parts.local_parts(name, place))
+    else:
+        _refuse_images(name, objects := parts.stored_parts(place))
+        paths = Downloads().fetch(objects)
+    formats = {_format(path, table_expected, encoding): path for path in paths}
+    if len(formats) > 1:
+        found = ", ".join(f"{path} is {kind}" for kind, path in formats.items())
+        raise InputError(f"{name}: the parts must have one format, but {found}")
+    if "npz" in formats and len(paths) > 1:
+        raise InputError(f"{name}: names {len(paths)} .npz files; give one")
+    depth = parts.named_outright(place, paths[0].parts)
+    return Located(next(iter(formats)), name, paths, encoding=encoding, depth=depth)
 
 
-def _parts_in(folder: Path) -> set[Path]:
-    """Unlike `rglob`, follows links, and raises for a folder that it cannot read."""
-    found, seen = set(), set()
-    plain, linked = [folder], list[Path]()
-    while plain or linked:
-        # Links come last, so that `latest`, pointing at a folder beside it, adds nothing.
-        current = plain.pop() if plain else linked.pop()
-        if (real := current.resolve()) in seen:
-            continue
-        seen.add(real)
-        with files.errors_about(current):
-            entries = sorted(each for each in current.iterdir() if not _is_marker(each.name))
-        for entry in entries:
-            if _is_part(entry):
-                found.add(entry)
-            elif entry.is_dir():
-                (linked if entry.is_symlink() else plain).append(entry)
-    return found
+def check_address(source: Source) -> None:
+    """Refuses an address that names nothing, without downloading what one does name."""
+    if (address := as_address(source)) and not lakehouse.is_delta(address):
+        parts.stored_parts(address)
 
 
-def _is_part(path: Path) -> bool:
-    """Raises for a link to nothing, whose rows would be missing."""
-    with files.errors_about(path):
-        return stat.S_ISREG(path.stat().st_mode)
-
-
-def _has_only_markers(path: Path, patterns: list[str]) -> bool:
-    markers = filter(_is_marker, path.parts)
-    return all(any(fnmatchcase(name, each) for each in patterns) for name in markers)
-
-
-def _is_marker(name: str) -> bool:
-    """Spark and Hadoop leave _SUCCESS and .crc files beside the parts."""
-    return name.startswith((".", "_"))
-
-
-def _natural_order(path: Path) -> tuple[str, str]:
-    """Puts part-2 before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)
-
-
-def _refuse_images(name: str, paths: tuple[Path, ...]) -> None:
+def _refuse_images(name: str, paths: Sequence[files.File | Location]) -> None:
     if image := next((path for path in paths if _IMAGE_SUFFIX.fullmatch(path.suffix)), None):
         raise InputError(
             f"{name}: {image.name} is an image. To train on image files, write a function that "
@@ -160,7 +114,7 @@ def _refuse_images(name: str, paths: tuple[Path, ...]) -> None:
         )
 
 
-def _format(path: Path, table_expected: bool, encoding: str) -> Format:
+def _format(path: files.File, table_expected: bool, encoding: str) -> Format:
     magic = files.first_bytes(path)
     if magic.startswith(b"PAR1") or path.suffix == ".parquet":
         return "Parquet"

@@ -10,6 +10,7 @@ from croupier.data.readers.tables import names
 from croupier.data.readers.tables.cells import Batch
 from croupier.data.readers.tables.delimited import DelimitedFile
 from croupier.data.readers.tables.encoding import Encoding
+from croupier.data.readers.tables.partitions import Partitioned, with_partitions
 from croupier.data.readers.tables.typed import DeltaTable, Frame, ParquetFile
 from croupier.data.reading import Notify
 from croupier.errors import InputError
@@ -17,7 +18,7 @@ from croupier.errors import InputError
 _NOTED_PARTS = 3
 # A part's `columns` have "" for no name. Without a header, they are the positions: "0", "1", …
 # Its `notes` are sentences for the user on how it was read.
-Part = DelimitedFile | ParquetFile | DeltaTable | Frame
+Part = DelimitedFile | ParquetFile | DeltaTable | Frame | Partitioned
 
 
 class Table:
@@ -37,15 +38,17 @@ class Table:
         self.paired_label: str | None = None
         parts: list[Part] = []
         if source.format == "Parquet":
-            parts += map(ParquetFile, source.paths)
+            parts += with_partitions(source, list(map(ParquetFile, source.paths)), like)
         elif source.format == "Delta Lake":
             parts.append(DeltaTable(source.name, source.features))
         elif source.format == "CSV":
             known = None if like is None else like.columns if like.has_header else ()
+            texts = []
             for file in source.text_files:
-                parts.append(part := DelimitedFile(file, known, blank_rows))
+                texts.append(part := DelimitedFile(file, known, blank_rows))
                 if known is None and part.columns:
                     known = part.columns if part.has_header else ()
+            parts += with_partitions(source, texts, like)
         else:
             label = like.label if like else None
             parts.append(frame := Frame(source.name, source.features, source.labels, label))
@@ -55,6 +58,8 @@ class Table:
             raise no_rows(self.name)
         first = self._parts[0]
         self.columns, self.has_header = first.columns, first.has_header
+        # The last of `columns`, which are in the folders' names and not in the files.
+        self.from_folders = list(first.cells) if isinstance(first, Partitioned) else []
         self.is_typed = source.format != "CSV"  # whether the format says which columns are text
 
     def later_columns(self) -> list[str]:

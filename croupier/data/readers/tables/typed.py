@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow as pa
 from croupier.base.wording import quoted
 from croupier.data.readers import files
 from croupier.data.readers.labels import check_label_shape
+from croupier.data.readers.lakehouse import Snapshot
 from croupier.data.readers.tables import names
 from croupier.data.readers.tables.cells import Batch, Column
 from croupier.errors import InputError
@@ -74,7 +74,7 @@ class _ArrowPart(ABC):
 
 
 class ParquetFile(_ArrowPart):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: files.File) -> None:
         self._path = path
         with self._opened() as file:
             super().__init__(str(path), file.schema_arrow.names)
@@ -105,11 +105,10 @@ class ParquetFile(_ArrowPart):
 class DeltaTable(_ArrowPart):
     """Its live rows, with its partition columns, and its files in name order."""
 
-    def __init__(self, name: str, snapshot: Any) -> None:
-        """`snapshot` is the Arrow dataset that `sources.locate` opened."""
-        super().__init__(name, snapshot.schema.names)
-        self._schema = snapshot.schema
-        self._files = sorted(snapshot.get_fragments(), key=lambda file: file.path)
+    def __init__(self, name: str, snapshot: Snapshot) -> None:
+        self._snapshot, self._schema = snapshot, snapshot.rows.schema
+        super().__init__(name, self._schema.names)
+        self._files = sorted(snapshot.rows.get_fragments(), key=lambda file: file.path)
 
     def _read(self, fields: list[str], size: int) -> Iterator[Any]:
         for file in self._files:
