@@ -21,3 +21,9 @@ def paged_zeros(length: int, dtype: Any) -> Array:
             file.write(bytes(min(size - start, _WRITTEN_AT_ONCE)))
         file.flush()
         return np.frombuffer(mmap.mmap(file.fileno(), size), dtype)
+
+
+def page_out(array: Array) -> None:
+    """Takes one of `paged_zeros` out of this process's memory. It keeps its values."""
+    if isinstance(mapping := getattr(array.base, "obj", None), mmap.mmap):
+        mapping.madvise(mmap.MADV_DONTNEED)

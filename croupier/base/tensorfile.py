@@ -29,7 +29,7 @@ from croupier.errors import DiskError, StorageError
 
 FORMAT = 2
 _FIELDS = ".fields"
-_LATER_MODEL_FACTS = {"module", "link"}  # which a reader of format 1 would pass over
+_LATER_MODEL_FACTS = {"module", "link", "rank"}  # which a reader of format 1 would pass over
 _HEADER_BYTES = 100_000_000  # safetensors' limit
 _SHORTEST_NUMBER = len("0.0, ")
 # Faults that an operator can fix, after which the same write succeeds.

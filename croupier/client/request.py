@@ -22,10 +22,10 @@ from croupier.job.plan import Plan
 from croupier.job.scheduling import Scheduling
 from croupier.job.spec import JobSpec, PartialSpec, parse_local_steps
 from croupier.models.base import ModelSetup
-from croupier.models.names import LINEAR, parse_model
 from croupier.models.references import (
     DATA_OBJECTS,
     FUNCTIONS,
+    family_of,
     name_data,
     name_model,
     refuse_objects,
@@ -123,8 +123,7 @@ def parse_options(options: dict[str, Any]) -> Request:
         }
         setup = replace(result.setup, objects=kept)
     model = earlier.spec.model if earlier else spec.model
-    family = "linear" if model == "auto" or model in LINEAR else parse_model(model).family
-    read = ReadOptions(**reading, seed=spec.seed, scale=spec.scale, family=family)
+    read = ReadOptions(**reading, seed=spec.seed, scale=spec.scale, family=family_of(model, setup))
     read.holdout_rule()
     spec.check_validation(read.validation is not None)
     return Request(spec, read, setup, order_function, init, earlier, order_file, scheduling)

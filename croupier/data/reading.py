@@ -29,6 +29,7 @@ class ReadOptions:
     # The rest follow from the job: the holdout is seeded, and a table is scaled and read for its model.
     seed: int = field(default=0, kw_only=True)
     scale: str = field(default="auto", kw_only=True)
+    # "linear", "fm", "mlp", "torch", or "fields" for a module that takes categories as indices.
     family: str = field(default="linear", kw_only=True)
 
     @property

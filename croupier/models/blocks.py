@@ -4,7 +4,7 @@ Blocks are grouped by role, so that each part of an update is one operation on o
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from itertools import groupby
@@ -111,6 +111,14 @@ class Blocks(tuple[Block, ...]):
         parts = np.split(indices, indices.searchsorted([x.rows.start for x in self.tables[1:]]))
         return [(x, part - x.rows.start) for x, part in zip(self.tables, parts, strict=True)]
 
+    def split(self, indices: Array, values: Array) -> list[tuple[Table, Array, Array]]:
+        """As `by_table`, and with those rows' values in a pull or a push."""
+        start, found = 0, []
+        for table, rows in self.by_table(indices):
+            part = values[start : (start := start + len(rows) * table.width)]
+            found.append((table, rows, part.reshape(-1, table.width)))
+        return found
+
     def values_in(self, indices: Array) -> int:
         """How many these rows hold."""
         return sum(table.width * len(rows) for table, rows in self.by_table(indices))
@@ -165,6 +173,13 @@ class Blocks(tuple[Block, ...]):
     @staticmethod
     def from_json(text: str) -> "Blocks":
         return Blocks(map(_block_from, json.loads(text)))
+
+
+def union_of(parts: Sequence[Array]) -> Array:
+    """Of row numbers. It is ascending, and several times as fast as `np.unique`."""
+    joined = np.sort(np.concatenate([np.empty(0, np.int32), *parts]))
+    union: Array = joined[np.diff(joined, prepend=-1) > 0]
+    return union
 
 
 def _block_from(plain: dict[str, Any]) -> Block:

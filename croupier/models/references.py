@@ -3,8 +3,11 @@
 Only the name goes into a job. Files and objects stay in this process, or with its local workers.
 """
 
+import ast
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +15,8 @@ from typing import Any
 
 from croupier.base.userfiles import split_reference
 from croupier.errors import InputError
-from croupier.models.base import ModelSetup
-from croupier.models.names import OBJECTS, parse_model
+from croupier.models.base import ModelSetup, ModelUnavailableError
+from croupier.models.names import LINEAR, OBJECTS, ModelName, parse_model
 
 # What `croupier.train` takes as objects. Those whose names scripts use for nothing else are also
 # looked for beside the model's definition, as in a file.
@@ -29,6 +32,15 @@ DATA_OBJECTS = {
 def _is_from(value: object, module: str) -> bool:
     """Without importing that module."""
     return any(kind.__module__.startswith(module) for kind in type(value).__mro__)
+
+
+def family_of(model: str, setup: ModelSetup) -> str:
+    """What a table is read for: see `ReadOptions`."""
+    if model == "auto" or model in LINEAR:
+        return "linear"
+    name = parse_model(model)
+    wants_fields = name.family == "torch" and asks_for_fields(_parameters_of(name, setup))
+    return "fields" if wants_fields else name.family
 
 
 def name_model(model: Any, functions: Mapping[str, Any]) -> tuple[Any, ModelSetup]:
@@ -49,6 +61,30 @@ def name_model(model: Any, functions: Mapping[str, Any]) -> tuple[Any, ModelSetu
     if reference := split_reference("--model", str(model)):
         return _name_of(*reference), ModelSetup((reference[0],))
     return model, ModelSetup()
+
+
+def asks_for_fields(parameters: Sequence[str]) -> bool:
+    """Whether a model's function takes a table's categories as indices, and its numbers beside them."""
+    return list(parameters[:2]) == ["categories", "numbers"]
+
+
+def _parameters_of(name: ModelName, setup: ModelSetup) -> list[str]:
+    """The names of the function's parameters, if they show without running its file."""
+    with suppress(
+        ModelUnavailableError, OSError, SyntaxError, ValueError
+    ):  # for a worker to report
+        if (path := setup.file(name.module)) is None:
+            return list(inspect.signature(setup.objects[name.function]).parameters)
+        found = _defined(ast.parse(path.read_bytes()), name.function)
+        if is_class := isinstance(found, ast.ClassDef):
+            found = _defined(found, "__init__")
+        if isinstance(found, ast.FunctionDef):
+            return [each.arg for each in (*found.args.posonlyargs, *found.args.args)][is_class:]
+    return []
+
+
+def _defined(scope: Any, name: str) -> ast.stmt | None:
+    return next((x for x in scope.body[::-1] if getattr(x, "name", "") == name), None)
 
 
 def name_data(source: Any, role: str, setup: ModelSetup) -> tuple[str, ModelSetup]:

@@ -64,6 +64,12 @@ class Signature:
         """0 where a user's items have no fixed number of values."""
         return self.own_data.features if self.own_data else self.description.features
 
+    @property
+    def fields(self) -> list[int] | None:
+        """For a table that was read as fields: the size of each."""
+        fields = self.description.encoding.get("fields")
+        return None if fields is None else [each["size"] for each in fields]
+
     @cached_property
     def name(self) -> ModelName:
         return parse_model(self.model)

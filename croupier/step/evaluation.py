@@ -11,10 +11,10 @@ from croupier.data.rows import Rows
 from croupier.data.source import RowSource
 from croupier.data.splits import Split
 from croupier.models.base import Model
+from croupier.models.blocks import union_of
 from croupier.models.metrics import MetricSums, sampled
 from croupier.orders import Geometry, Order
 from croupier.step.exchange import Pull, Push, Scores
-from croupier.step.row_parameters import union_of
 from croupier.step.tree import tree_of
 
 # Blocks of rows share a pull until they need so many of the tables' values, or are so many.

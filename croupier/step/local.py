@@ -14,13 +14,13 @@ import numpy as np
 
 from croupier.base.arrays import Array
 from croupier.base.kernels import compile_now
-from croupier.models.blocks import Blocks
+from croupier.models.blocks import Blocks, union_of
 from croupier.optim.base import Optimizer, Update
 from croupier.step.compression import MOST_FALL
 from croupier.step.exchange import Gradient, Pull, Push
 from croupier.step.parameters import NotFiniteError, Parameters
 from croupier.step.replica import Batch, Replica
-from croupier.step.row_parameters import RowParameters, union_of
+from croupier.step.row_parameters import RowParameters
 from croupier.step.sparse_steps import LocalRule, SparseSteps
 
 

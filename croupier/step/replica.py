@@ -12,12 +12,12 @@ from croupier.base.arrays import Array
 from croupier.data.source import RowSource
 from croupier.data.splits import Split
 from croupier.models.base import Model
+from croupier.models.blocks import union_of
 from croupier.models.sparse_linear import NO_ADDITION, SparseLinear
 from croupier.orders import Order
 from croupier.step.compression import compile_scheme, compression_for
 from croupier.step.evaluation import Evaluation
 from croupier.step.exchange import FirstWeights, Gradient, Kind, Pull, Push, Summary
-from croupier.step.row_parameters import union_of
 from croupier.step.tree import Tree, tree_of
 
 # Row numbers by shard, for the shards that have any.

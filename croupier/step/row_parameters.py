@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.models.blocks import Blocks, Table
+from croupier.models.blocks import Blocks, union_of
 from croupier.optim.base import Update
 from croupier.step.exchange import Gradient
 from croupier.step.parameters import Parameters, take_rows
@@ -55,7 +55,7 @@ class RowParameters(Parameters):
         self._dense.apply(Gradient(values[in_rows:], slots=changes), rows, update)
         self._update_rows(indices, values, update)
         for slot, change in zip(self.inner_slots, gradient.slots, strict=False):
-            for table, own, part in _by_table(self.slot_blocks, indices, change):
+            for table, own, part in self.slot_blocks.split(indices, change):
                 moved = self._take_to_change(table.of(slot), own) + part / rows
                 is_square = any(slot is each for each in self._squares)
                 table.of(slot)[own] = np.maximum(moved, 0) if is_square else moved
@@ -63,7 +63,7 @@ class RowParameters(Parameters):
 
     def _update_rows(self, indices: Array, values: Array, update: Update) -> None:
         optimizer = self._optimizer
-        for table, own, slopes in _by_table(self.blocks, indices, values):
+        for table, own, slopes in self.blocks.split(indices, values):
             if not len(own):
                 continue
             places = [table.of(self.weights)]
@@ -93,31 +93,15 @@ class RowParameters(Parameters):
         return total
 
 
-def union_of(parts: Sequence[Array]) -> Array:
-    """Ascending, and several times as fast as `np.unique`."""
-    joined = np.sort(np.concatenate([np.empty(0, np.int32), *parts]))
-    union: Array = joined[np.diff(joined, prepend=-1) > 0]
-    return union
-
-
-def _by_table(blocks: Blocks, indices: Array, values: Array) -> list[tuple[Table, Array, Array]]:
-    """Each table, its own rows among these, and their values in a push."""
-    start, found = 0, []
-    for table, rows in blocks.by_table(indices):
-        part = values[start : (start := start + len(rows) * table.width)]
-        found.append((table, rows, part.reshape(-1, table.width)))
-    return found
-
-
 def _merged(
     blocks: Blocks, left: Array, right: Array, ours: Array, theirs: Array, union: Array
 ) -> Array:
     in_rows, others = blocks.values_in(union), len(left) - blocks.values_in(ours)
     total = np.zeros(in_rows + others, left.dtype)
     sides = zip(
-        _by_table(blocks, union, total),
-        _by_table(blocks, ours, left),
-        _by_table(blocks, theirs, right),
+        blocks.split(union, total),
+        blocks.split(ours, left),
+        blocks.split(theirs, right),
         strict=True,
     )
     for (_, rows, sums), (_, our_rows, one), (_, their_rows, other) in sides:

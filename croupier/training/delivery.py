@@ -47,6 +47,8 @@ def _bundle(training: Training, step: int, weights: Array) -> Bundle:
     }
     if signature.loss.log_link:
         facts["link"] = "log"
+    if signature.name.rank:
+        facts["rank"] = signature.name.rank
     left_out = {} if training.frozen else {each.name: each.sha256 for each in blocks.frozen}
     if plan.spec.set or left_out or not signature.has_one_label or signature.index_columns:
         facts["module"] = {"set": read_keywords(plan.spec.set), "left_out": left_out}

@@ -30,7 +30,7 @@ def continued(
         raise InputError(
             f"--init holds a model of {then.features} features, but the data has {now.features}"
         )
-    if can_grow:
+    if can_grow or signature.fields is not None:  # whose new values take spare indices
         signature = replace(signature, description=now)
     if signature.classes and len(new := np.setdiff1d(census.values, signature.classes)):
         label = label_text(train, new[0])

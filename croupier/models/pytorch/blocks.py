@@ -1,6 +1,7 @@
 """Gives each entry of a module's `state_dict` its role, or refuses one that cannot travel exactly."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from operator import is_
@@ -66,7 +67,8 @@ def survey(module: nn.Module, run: Callable[[], object], constants_travel: bool)
         module.eval()
         run()
     module.train()
-    changing = _changing_buffers(module, run)
+    with restoring_buffers(module) as buffers:
+        changing = _changing_buffers(buffers, run)
     registered = {id(each) for each in [*module.parameters(), *module.buffers()]}
     names: dict[int, list[str]] = {}
     state = module.state_dict(keep_vars=True)
@@ -103,10 +105,11 @@ def survey(module: nn.Module, run: Callable[[], object], constants_travel: bool)
     return blocks
 
 
-def _changing_buffers(module: nn.Module, run: Callable[[], object]) -> dict[int, Role]:
+def _changing_buffers(
+    before: list[tuple[Buffer, torch.Tensor]], run: Callable[[], object]
+) -> dict[int, Role]:
     """By the tensors' ids. A constant must not be averaged, since rounding would move it."""
-    every = buffers_of(module)
-    buffers = [x for x in every if x.attribute not in x.owner._non_persistent_buffers_set]
+    buffers = [each for each, _ in before]
     roles = {
         id(each.tensor): Role.STATISTIC if each.tensor.is_floating_point() else Role.COUNTER
         for each in buffers
@@ -115,10 +118,10 @@ def _changing_buffers(module: nn.Module, run: Callable[[], object]) -> dict[int,
     unknown = {id(each.tensor) for each in buffers if not isinstance(each.owner, _BatchNorm)}
     if not unknown:
         return roles
-    before = [(each.tensor.detach().clone(), each.tensor._version) for each in buffers]
+    versions = [each.tensor._version for each in buffers]
     for _ in range(2):  # twice, to tell a counter from a flag
         run()
-    for each, (first, version) in zip(buffers, before, strict=True):
+    for (each, first), version in zip(before, versions, strict=True):
         now = each.now()
         touched = now is not each.tensor or now._version != version or not same_values(now, first)
         if touched and id(each.tensor) in unknown:
@@ -131,10 +134,31 @@ def _changing_buffers(module: nn.Module, run: Callable[[], object]) -> dict[int,
                     f"training changes the buffer {each.name} in a way that shards cannot combine. "
                     "They average float32 buffers, and advance whole numbers that count by 1"
                 )
-    for each, (first, _) in zip(buffers, before, strict=True):
-        each.tensor.data = first
-        each.owner._buffers[each.attribute] = each.tensor
     return roles
+
+
+@contextmanager
+def restoring_buffers(module: nn.Module) -> Iterator[list[tuple[Buffer, torch.Tensor]]]:
+    """Gives the persistent buffers with copies of their values, which they get back at the end."""
+    every = buffers_of(module)
+    buffers = [x for x in every if x.attribute not in x.owner._non_persistent_buffers_set]
+    before = [(each, each.tensor.detach().clone()) for each in buffers]
+    try:
+        yield before
+    finally:
+        for each, first in before:
+            each.tensor.data = first
+            each.owner._buffers[each.attribute] = each.tensor
+
+
+def loose_tensors(module: nn.Module, bound: set[int]) -> dict[int, list[torch.Tensor]]:
+    """The module's tensors outside its `state_dict`, by the address of their storage."""
+    found: dict[int, list[torch.Tensor]] = {}
+    attributes = [value for each in module.modules() for value in vars(each).values()]
+    for value in (*module.buffers(), *attributes):
+        if is_dense(value) and id(value) not in bound:
+            found.setdefault(value.untyped_storage().data_ptr(), []).append(value)
+    return found
 
 
 def is_dense(value: Any) -> TypeGuard[torch.Tensor]:

@@ -59,7 +59,7 @@ class UserModel:
     def run_on_made_up_rows(self) -> None:
         _run(self.module, self.objective.functions, self.signature, _made_up_inputs(self.signature))
 
-    def _notes(self, sizes: tuple[int, ...]) -> tuple[str, ...]:
+    def _notes(self, sizes: tuple[Any, ...]) -> tuple[str, ...]:
         signature, names = self.signature, dict(self.objective.functions.names)
         if "transform" in names:
             always = "in evaluation and prediction too, since it draws no random numbers"
@@ -68,7 +68,7 @@ class UserModel:
             )
         call = f"{signature.name.function}({', '.join(map(str, sizes))})"
         notes = [f"From {self.file.name}, the job uses {', '.join([call, *names.values()])}."]
-        if columns := signature.index_columns:
+        if (columns := signature.index_columns) and signature.fields is None:
             which = (
                 "its inputs"
                 if len(columns) == signature.features
@@ -143,6 +143,8 @@ def _index_traits(
     signature: Signature, context: ModelContext, setup: ModelSetup, least: Array
 ) -> Traits:
     """Tries a module of its own, so that nothing which the trial does can reach the job."""
+    if fields := signature.fields:
+        return Traits(tuple(range(len(fields))), (0,) * len(fields), "float64")
     if np.isnan(least).all() and not signature.description.scaled:
         return Traits()
     apart = Runtime(setup.file_name(signature.name.module), "cpu", context.threads)
@@ -177,7 +179,7 @@ def trained_module(
     runtime = Runtime(setup.file_name(signature.name.module), "cpu", 1)
     with ExitStack() as stack:
         file = _open(stack, signature, context, setup, runtime)
-        module = build_module(file, signature, context, runtime)
+        module = build_module(file, signature, context, runtime, pages_tables=False)
     with runtime.turn(stream(DATA_SEED, Purpose.ESTIMATE), "loading the trained tensors"):
         state = module.train().state_dict(keep_vars=True)
         check_left_out(

@@ -5,7 +5,7 @@ import inspect
 import re
 import symtable
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 from importlib.util import decode_source
@@ -22,7 +22,10 @@ from croupier.base.userfiles import Neighbours, run_file
 from croupier.errors import InputError
 from croupier.models.base import ModelContext, ModelSetup, ModelUnavailableError
 from croupier.models.names import OBJECTS
+from croupier.models.pytorch.fields import SplitFields, field_sizes
 from croupier.models.pytorch.runtime import Runtime
+from croupier.models.pytorch.tables import paging_tables
+from croupier.models.references import asks_for_fields
 from croupier.models.signature import Signature
 
 Function = Callable[..., Any]
@@ -52,7 +55,7 @@ class UserFile:
             raise ModelUnavailableError(f"{self.name} defines no function named {name!r}")
         return found  # type: ignore[no-any-return]
 
-    def call(self, name: str, keywords: Mapping[str, Any], *positional: int) -> Any:
+    def call(self, name: str, keywords: Mapping[str, Any], *positional: Any) -> Any:
         """Hands it those of the keywords that it takes."""
         function = self.function(name)
         parameters = inspect.signature(function).parameters
@@ -106,25 +109,34 @@ def _version_of(objects: Mapping[str, Any]) -> str:
 
 
 def build_module(
-    file: UserFile, signature: Signature, context: ModelContext, runtime: Runtime
+    file: UserFile,
+    signature: Signature,
+    context: ModelContext,
+    runtime: Runtime,
+    pages_tables: bool = True,
 ) -> nn.Module:
     name = signature.name.function
     sizes = sizes_for(file, signature, context.keywords)
     # Seeded anew, so that a torch.manual_seed at the top of the file does not defeat --seed.
     with runtime.turn(stream(context.module_seed, Purpose.INITIAL_WEIGHTS), "building the module"):
-        module = file.call(name, context.keywords, *sizes)
+        with paging_tables() if pages_tables else nullcontext():
+            module = file.call(name, context.keywords, *sizes)
         runtime.adopt_settings()
     if not isinstance(module, nn.Module):
         kind = type(module).__name__
         raise InputError(f"{file.name}: {name} must return a torch.nn.Module, not {kind}")
+    if signature.fields is not None:
+        module.register_forward_pre_hook(SplitFields(len(signature.fields)))
     return module
 
 
-def sizes_for(file: UserFile, signature: Signature, keywords: Mapping[str, Any]) -> tuple[int, ...]:
+def sizes_for(file: UserFile, signature: Signature, keywords: Mapping[str, Any]) -> tuple[Any, ...]:
     """The numbers of features and outputs, if the model's function asks for them."""
     name = signature.name.function
     every = inspect.signature(file.function(name)).parameters.values()
     free = [x for x in every if x.kind <= x.POSITIONAL_OR_KEYWORD and x.name not in keywords]
+    if asks_for_fields([each.name for each in free]):
+        return field_sizes(signature, file.name)
     required = sum(each.default is each.empty for each in free)
     if signature.own_data:
         if required >= 2 and not (signature.features and signature.outputs):

@@ -6,7 +6,7 @@ sees other batches. So some batches are replayed on the module as it was built, 
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -21,6 +21,7 @@ from croupier.base.randomness import Purpose, Stream, stream
 from croupier.data.rows import Features, Rows
 from croupier.errors import JobFailedError
 from croupier.models.base import Model, ModelContext, ModelSetup, ShardBatch
+from croupier.models.blocks import Blocks
 from croupier.models.metrics import Metrics, MetricSums
 from croupier.models.pytorch.blocks import is_training_norm, survey
 from croupier.models.pytorch.building import UserModel, targets_tensor
@@ -30,6 +31,7 @@ from croupier.models.pytorch.objective import predict
 from croupier.models.pytorch.probe import MADE_UP_ROWS
 from croupier.models.pytorch.runtime import Runtime
 from croupier.models.pytorch.snapshot import Snapshot
+from croupier.models.pytorch.tables import Tables
 from croupier.models.pytorch.tensors import BoundTensors, DeviceVectors
 from croupier.models.signature import UNSEEN, Signature
 
@@ -75,7 +77,7 @@ class TorchModel(Model):
         self._bind(user)
         if frozen := [each.sha256 for each in self.blocks.frozen]:
             self.digests["the frozen tensors"] = sha256("".join(frozen).encode()).hexdigest()
-        if runtime.on_gpu:
+        if runtime.on_gpu and not self.blocks.tables:
             self.device_memory = DeviceVectors(runtime.device)
         self._initial = self._tensors.vector()
         self._mode = ""
@@ -96,17 +98,24 @@ class TorchModel(Model):
         seed = context.module_seed
         doing = "running on a few rows, to find its lazy parameters and changing buffers"
         with runtime.turn(stream(seed, Purpose.INITIAL_WEIGHTS, step=2), doing), torch.no_grad():
-            self.blocks = survey(self._module, run, context.constants_travel)
-            limits.check("bytes in the model", 4 * self.blocks.size, limits.MODEL_BYTES)
-            self._tensors = BoundTensors(self._module, self.blocks, runtime.device)
+            blocks = survey(self._module, run, context.constants_travel)
+            limits.check("bytes in the model", 4 * blocks.size, limits.MODEL_BYTES)
+            self._tables = Tables(self._module, blocks, None if context.constants_travel else run)
+            self.blocks = self._tables.blocks
+            others = Blocks(each for each in self.blocks if not each.row_width)
+            self._tensors = BoundTensors(self._module, others, runtime.device)
             for each in vars(user.objective.functions).values():
                 if isinstance(each, nn.Module):
                     each.to(runtime.device)
-            self._snapshot = partial(Snapshot, user.file.module, self._module, self._tensors.holds)
+            self._snapshot = partial(Snapshot, user.file.module, self._module, self._is_weight)
             self._as_built = self._snapshot()
+        self.traits = replace(self.traits, notes=(*self.traits.notes, *self._tables.notes()))
+
+    def _is_weight(self, value: object) -> bool:
+        return self._tables.holds(value) or self._tensors.holds(value)
 
     def initial(self) -> Array:
-        return self._initial.copy()
+        return self._tables.initial(self._initial)
 
     def frozen(self) -> dict[str, Array]:
         return self._tensors.frozen() if self._tensors.frozen_bytes <= limits.MODEL_BYTES else {}
@@ -115,6 +124,7 @@ class TorchModel(Model):
         self._tensors.set_frozen(saved)
 
     def close(self) -> None:
+        self._tables.close()
         if self._loader:
             self._loader.close()
 
@@ -173,20 +183,36 @@ class TorchModel(Model):
         return loss, _NO_DERIVATIVES
 
     def _gradient(self, weights: Array, batch: TorchBatch, out: Array) -> float:
-        rows, step, tensors = batch.rows, batch.step, batch.make()
-        source = stream(self.context.seed, Purpose.BATCH, step=step, shard=batch.shard)
-        doing = f"computing step {step}, shard {batch.shard}"
-        with self._runtime.turn(source, doing), torch.enable_grad():
-            self._set_mode("train" if rows > 1 else "train on one row")
-            self._tensors.load(weights, self.context.earlier_steps + step)
-            tensors = self._objective.transformed(tensors, rows, training=True)
-            losses = self._objective.score(self._module, tensors, rows).losses
+        with self._training(weights, batch, True) as losses:
             if batch.row_weights is not None:
                 losses = losses * losses.new_tensor(batch.row_weights)
             total = losses.sum()
             total.backward()
-            self._tensors.collect(rows, out)
+            self._tensors.collect(batch.rows, self._tables.collect(out, self.held_rows))
             return float(total.item())
+
+    def rows_to_train(self, batch: TorchBatch) -> Array:
+        with self._tables.recording() as looked_up, self._training(None, batch, False):
+            return looked_up()
+
+    @contextmanager
+    def _training(
+        self, weights: Array | None, batch: TorchBatch, with_gradients: bool
+    ) -> Iterator[torch.Tensor]:
+        """Gives the rows' losses."""
+        rows, step, tensors = batch.rows, batch.step, batch.make()
+        source = stream(self.context.seed, Purpose.BATCH, step=step, shard=batch.shard)
+        doing = f"computing step {step}, shard {batch.shard}"
+        with self._runtime.turn(source, doing), torch.set_grad_enabled(with_gradients):
+            self._set_mode("train" if rows > 1 else "train on one row")
+            self._load(weights, step)
+            tensors = self._objective.transformed(tensors, rows, training=True)
+            yield self._objective.score(self._module, tensors, rows).losses
+
+    def _load(self, weights: Array | None, steps: int) -> None:
+        """A pass that only records its look-ups takes the first weights, so that it is the same anywhere."""
+        others = self._initial if weights is None else self._tables.load(weights, self.held_rows)
+        self._tensors.load(others, self.context.earlier_steps + steps)
 
     # ---- Evaluation ----
 
@@ -198,15 +224,11 @@ class TorchModel(Model):
         self, weights: Array, rows: Rows, steps: int, numbers: Array, test_rows: int
     ) -> MetricSums:
         shares = np.ones(len(rows)) if rows.weights is None else rows.weights
-        make: Callable[[], Any]
-        if self._loader:
-            make = partial(self._items, self._key(rows, None))
-        else:
-            targets = self.signature.test_targets(rows.labels)
-            if self.signature.classes:  # a label that training never saw has no loss
-                shares, targets = shares * (targets != UNSEEN), np.maximum(targets, 0)
-            make = partial(self._pair, self.signature.inputs(rows.features), targets)
-        compute = partial(self._evaluate, weights, TorchBatch(make, len(rows), step=steps))
+        if (
+            self.signature.classes and not self._loader
+        ):  # a label that training never saw has no loss
+            shares = shares * (self.signature.test_targets(rows.labels) != UNSEEN)
+        compute = partial(self._evaluate, weights, self._to_score(rows, steps))
         follows_training = self._mode.startswith("train")
         found = compute()
         self._evaluations += follows_training
@@ -222,7 +244,20 @@ class TorchModel(Model):
         sums.terms = {name: np.einsum("i,i...->...", shares, each) for name, each in found.items()}
         return sums
 
-    def _evaluate(self, weights: Array, batch: TorchBatch) -> dict[str, Array]:
+    def rows_to_score(self, rows: Rows, steps: int) -> Array:
+        with self._tables.recording() as looked_up:
+            self._evaluate(None, self._to_score(rows, steps))
+            return looked_up()
+
+    def _to_score(self, rows: Rows, steps: int) -> TorchBatch:
+        if self._loader:
+            return TorchBatch(partial(self._items, self._key(rows, None)), len(rows), step=steps)
+        targets = self.signature.test_targets(rows.labels)
+        targets = np.maximum(targets, 0) if self.signature.classes else targets
+        make = partial(self._pair, self.signature.inputs(rows.features), targets)
+        return TorchBatch(make, len(rows), step=steps)
+
+    def _evaluate(self, weights: Array | None, batch: TorchBatch) -> dict[str, Array]:
         """The rows' losses, their metrics' terms and, where each has one label, their outputs."""
         objective, tensors = self._objective, batch.make()
         with self._evaluating(weights, batch.step):
@@ -242,11 +277,11 @@ class TorchModel(Model):
             return self._objective.summarise(totals)
 
     @contextmanager
-    def _evaluating(self, weights: Array, steps: int) -> Iterator[None]:
+    def _evaluating(self, weights: Array | None, steps: int) -> Iterator[None]:
         with self._runtime.turn(self._for_evaluation(), "evaluating"), torch.no_grad():
             # The weights are those of training mode. `eval` may rewrite them, as when LoRA merges.
             self._set_mode("train")
-            self._tensors.load(weights, self.context.earlier_steps + steps)
+            self._load(weights, steps)
             self._set_mode("evaluate")
             yield
 

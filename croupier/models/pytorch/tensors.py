@@ -20,6 +20,7 @@ from croupier.models.pytorch.blocks import (
     buffers_of,
     identical,
     is_dense,
+    loose_tensors,
     same_values,
     tensor_bytes,
 )
@@ -45,7 +46,7 @@ class BoundTensors:
         # Tensors that cannot be views of the vector: each, its values there, and whether it counts.
         self._converted: list[tuple[torch.Tensor, torch.Tensor, bool]] = []
         state, roles = module.state_dict(keep_vars=True), {}
-        loose = _loose_tensors(module, {id(each) for each in state.values()})
+        loose = loose_tensors(module, {id(each) for each in state.values()})
         # By name: where the module has a frozen tensor's values, and a copy that it cannot reach.
         self._originals: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         for entry in blocks.frozen:
@@ -226,16 +227,6 @@ def _slots(module: nn.Module, bound: frozenset[int]) -> list[tuple[nn.Module, An
         for attribute, value in registry.items()
         if is_bound(value)
     ]
-
-
-def _loose_tensors(module: nn.Module, bound: set[int]) -> dict[int, list[torch.Tensor]]:
-    """The module's tensors outside its `state_dict`, by the address of their storage."""
-    found: dict[int, list[torch.Tensor]] = {}
-    attributes = [value for each in module.modules() for value in vars(each).values()]
-    for value in (*module.buffers(), *attributes):
-        if is_dense(value) and id(value) not in bound:
-            found.setdefault(value.untyped_storage().data_ptr(), []).append(value)
-    return found
 
 
 def _move_with_views(

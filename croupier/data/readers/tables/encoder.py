@@ -15,6 +15,7 @@ from croupier.data.readers.tables.cells import Batch, Column
 from croupier.data.readers.tables.drift import Drift
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.features import Entries, column_encoders
+from croupier.data.readers.tables.fields import FieldCoder
 from croupier.data.readers.tables.label import NA
 from croupier.data.readers.tables.selection import match_columns
 from croupier.data.readers.tables.table import Table
@@ -39,6 +40,7 @@ def encode(
         notify(f"{table.name}: has no column {quoted(encoding.weight)}, so every row weighs 1.")
     encoders, drift, unlabelled = column_encoders(encoding), Drift(encoding, table.name), 0
     held: list[Rows] = []
+    fields = None if encoding.fields is None else FieldCoder(encoding)
     for batch in table.batches([offered[name] for name in wanted]):
         columns = dict(zip(wanted, batch.columns, strict=True))
         labels, weights = np.zeros(len(batch)), None
@@ -50,7 +52,8 @@ def encode(
             faulty = ~(weights >= 0) & ~np.isnan(labels)
             batch.refuse(column, faulty, "the weight {} is not a number from 0 up")
         entries = [x for each in encoders for x in each.entries(batch, columns[each.name], drift)]
-        held.append(Rows(_features(entries, len(batch), encoding), labels, weights))
+        features = fields.features(entries) if fields else _features(entries, len(batch), encoding)
+        held.append(Rows(features, labels, weights))
         drift.rows += len(batch)
         if drift.rows >= _ROWS_TO_JUDGE:
             drift.refuse_unreadable()

@@ -79,6 +79,15 @@ class Date:
         return 1 + sum(len(CALENDAR[part]) for part in self.parts)
 
 
+@dataclass(frozen=True)
+class Field:
+    """A categorical column, or a part of a date, as one index: see `fields`."""
+
+    name: str
+    buckets: int
+    size: int
+
+
 Named = Number | OneHot | Date
 
 
@@ -105,6 +114,7 @@ class Encoding:
     blank_shares: dict[str, float] = field(default_factory=dict)
     sizes: dict[str, float] = field(default_factory=dict)
     giveaways: list[str] = field(default_factory=list)  # columns that each tell the label
+    fields: list[Field] | None = None  # if set, a row holds these and then the numbers
 
     @property
     def _leading(self) -> list[Named]:
@@ -129,6 +139,12 @@ class Encoding:
     @cached_property
     def width(self) -> int:
         return self.buckets.stop + sum(each.width for each in self.added)
+
+    @property
+    def row_width(self) -> int:
+        if self.fields is None:
+            return self.width
+        return len(self.fields) + sum(each.width for each in self.numbers) + len(self.dates)
 
     def named(self) -> Iterator[tuple[Named, int]]:
         """All but the hashed block, each with its first feature."""
@@ -163,4 +179,6 @@ class Encoding:
         for key, kind in kinds.items():
             fields[key] = [kind(**each) for each in fields.get(key, ())]
         fields["added"] = [(Date if "parts" in x else OneHot)(**x) for x in fields.get("added", ())]
+        if fields.get("fields") is not None:
+            fields["fields"] = [Field(**each) for each in fields["fields"]]
         return Encoding(**fields)

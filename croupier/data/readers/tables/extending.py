@@ -12,6 +12,7 @@ from croupier.data.dataset import Description
 from croupier.data.readers.sources import Located
 from croupier.data.readers.tables import dates, selection, summary
 from croupier.data.readers.tables.encoding import Date, Encoding, Number, OneHot
+from croupier.data.readers.tables.fields import with_room
 from croupier.data.readers.tables.fitting import fit_date
 from croupier.data.readers.tables.label import Label
 from croupier.data.readers.tables.survey import ColumnSample, survey
@@ -45,12 +46,13 @@ def extend(data: Located, like: Description, holdout: Holdout, notify: Notify) -
         *_new_values(encoding, {name: samples[name] for name in listed}),
         *_new_calendar_parts(encoding, samples),
     ]
+    added = added if encoding.fields is None else with_room(encoding, added)
     if added:
         notify(summary.describe_added(added))
     elif numbers == encoding.numbers:
         return like
     encoding = replace(encoding, numbers=numbers, added=[*encoding.added, *added])
-    return replace(like, row_shape=(encoding.width,), encoding=encoding.to_dict())
+    return replace(like, row_shape=(encoding.row_width,), encoding=encoding.to_dict())
 
 
 def _has_new_codes(number: Number, column: ColumnSample) -> bool:

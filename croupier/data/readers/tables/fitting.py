@@ -11,6 +11,7 @@ from croupier.data.readers.sources import Located
 from croupier.data.readers.tables import dates, kinds, selection, summary, words
 from croupier.data.readers.tables.association import Association
 from croupier.data.readers.tables.encoding import CALENDAR, Date, Encoding, Number, OneHot
+from croupier.data.readers.tables.fields import as_fields
 from croupier.data.readers.tables.kinds import Codes, Kind
 from croupier.data.readers.tables.label import Label
 from croupier.data.readers.tables.survey import ColumnSample, Survey, survey
@@ -74,11 +75,14 @@ def fit(data: Located, options: ReadOptions, holdout: Holdout, notify: Notify) -
         sizes={each.name: _size(each) for each in of(Kind.AMOUNTS)},
         giveaways=[x.name for x in used if _gives_away(x, judged[x.name], association)],
     )
+    if options.family == "fields":
+        bits = {x.name: _hash_bits(found.rows, [x], own, [], options) or 0 for x in hashed}
+        encoding = as_fields(encoding, bits, table.name)
     for sentence in summary.describe(
         encoding, table.name, selected, label_names, found, judged, scaled
     ):
         notify(sentence)
-    return Description((encoding.width,), label_names, True, encoding.to_dict())
+    return Description((encoding.row_width,), label_names, True, encoding.to_dict())
 
 
 def _refuse_the_label(found: Survey, source: str) -> None:
