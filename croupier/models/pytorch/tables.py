@@ -30,7 +30,8 @@ _LOOK_UPS = functional.embedding, functional.embedding_bag
 # What may be asked of a table's parameter, since it needs none of its values.
 _HARMLESS = {
     "shape", "size", "dim", "ndim", "numel", "__len__", "dtype", "device", "is_cuda", "layout", "is_nested",
-    "is_floating_point", "requires_grad", "is_leaf", "grad", "new_zeros", "new_ones", "new_full", "new_tensor",
+    "is_floating_point", "requires_grad", "is_leaf", "grad", "new_zeros", "new_ones", "new_full",
+    "new_tensor",
 }  # fmt: skip
 
 
@@ -64,7 +65,7 @@ class _Weight(nn.Parameter):
 
 class Tables:
     def __init__(self, module: nn.Module, blocks: Blocks, run: Callable[[], object] | None) -> None:
-        """`blocks` has them as dense. `run` has the module compute a few rows. Without it, none is a table."""
+        """`blocks` has them as dense. `run` computes a few rows. Without it, none is a table."""
         state = module.state_dict(keep_vars=True)
         names = _sparse_embeddings(module, state, blocks) if run else []
         self._weights: dict[str, Any] = {name: state[name] for name in names}
