@@ -123,7 +123,7 @@ class Predictor:
         signature = self.signature
         entries = signature.outputs + (0 if signature.sparse else signature.description.features)
         size = max(1, _ENTRIES_AT_ONCE // entries)
-        size = size if signature.is_linear else min(size, _NETWORK_ROWS_AT_ONCE)
+        size = min(size, _NETWORK_ROWS_AT_ONCE) if signature.is_network else size
         for rows in read_like(
             data, signature.description, self._notify, labelled=labelled, encoding=encoding
         ):

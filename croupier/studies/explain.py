@@ -1,4 +1,4 @@
-"""`croupier explain`: which columns and values move a linear model's predictions most."""
+"""`croupier explain`: which columns and values move a model's predictions most."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,25 +24,11 @@ from croupier.data.reading import Notify, Source
 from croupier.data.rows import as_sparse
 from croupier.errors import InputError
 from croupier.inference.predictor import Predictor
+from croupier.studies.effects import PER_UNIT, Column, Part, Weights
 from croupier.studies.figures import as_label
 
-_VALUES_SHOWN, _VALUES_COUNTED = 5, 100_000
-_PER_UNIT, _PER_DAY, _MISSING = "per unit", "per day", "missing"
-
-
-@dataclass(frozen=True)
-class Effect:
-    value: str  # "per unit", "missing", or a category in quotes
-    effect: float
-    label: str = ""  # with more than two classes, the one that it moves most
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    # The standard deviation of the column's part in the output, over the rows.
-    importance: float
-    effects: list[Effect]
+_VALUES_COUNTED = 100_000
+_PER_DAY, _MISSING = "per day", "missing"
 
 
 @dataclass
@@ -61,34 +47,34 @@ def explain(
 ) -> Explanation:
     """`data` shows how much each column varies. Without it, that is taken from the encoding."""
     signature, notes = model.signature, []
-    if not signature.is_linear:
-        raise InputError(f"explain reads a linear model's weights, and {signature.model} is none")
-    weights = _Weights(model)
+    if signature.is_network:
+        raise InputError(
+            f"explain reads a linear or a factorization model's weights, and {signature.model} is neither"
+        )
+    weights, stored = Weights(model), signature.description.encoding
     means, spreads = (None, None) if data is None else _moments(model, data, notify, file_encoding)
-    stored = signature.description.encoding
     if signature.description.is_table:
         encoding = Encoding.from_dict(stored)
-        parts = [*_amounts(encoding, weights, spreads), *_one_hot(encoding, weights, means)]
+        parts = [*_amounts(encoding, means, spreads), *_one_hot(encoding, means)]
         if data is not None:
-            parts += _hashed(encoding, weights, data, file_encoding)
+            parts += _hashed(encoding, data, file_encoding)
         elif hashed := [*encoding.hashed, *encoding.texts]:
             notes.append(f"Only the data has the hashed values of {listed(hashed)}. Give DATA.")
-        columns = list(_joined(parts))
         if not encoding.has_header:
-            columns = [replace(each, name=f"column {each.name}") for each in columns]
+            parts = [replace(each, name=f"column {each.name}") for each in parts]
+        columns = [*_joined(list(weights.columns(parts))), *weights.pairs(parts)]
     else:
-        importance = weights.size(slice(None)) * (1 if spreads is None else spreads)
-        columns = [
-            Column(
-                f"feature {at + (stored.get('first_index') or 0)}",
-                float(importance[at]),
-                [weights.effect(_PER_UNIT, weights.matrix[:, at])],
-            )
-            for at in np.argsort(-importance, kind="stable")[:top].tolist()
-        ]
+        if means is None or spreads is None:
+            means = signature.scaling.offset if signature.scaling else np.zeros(signature.features)
+            spreads = np.ones(signature.features)
+        columns = list(weights.features(means, spreads**2, stored.get("first_index") or 0, top))
     if data is None:
         notes.append(
             "Without DATA, a column's categories count alike, and an unscaled number as if it varied by 1."
+        )
+    if signature.name.rank:
+        notes.append(
+            "A column's effects are those with all other columns at their means. A pair's come on top."
         )
     columns.sort(key=lambda each: -each.importance)
     return Explanation(_unit(model), columns[:top], notes)
@@ -104,37 +90,13 @@ def _unit(model: Predictor) -> str:
     return "a class's log-odds, against the mean of all classes"
 
 
-class _Weights:
-    """Outputs × features. Only the differences between classes matter, so only those are kept."""
-
-    def __init__(self, model: Predictor) -> None:
-        matrix = model.tensors["weight"]
-        self.matrix: Array = matrix[1:] - matrix[:1] if len(matrix) == 2 else matrix
-        self._labels = list(map(str, model.labels)) if len(matrix) > 2 else [""]
-        if len(matrix) > 2:
-            self.matrix = matrix - matrix.mean(axis=0)
-
-    def size(self, features: slice | int) -> Array:
-        return np.asarray(np.sqrt(np.square(self.matrix[:, features]).mean(axis=0)))
-
-    def effect(self, value: str, by_output: Array) -> Effect:
-        most = int(np.abs(by_output).argmax())
-        return Effect(value, float(by_output[most]), self._labels[most])
-
-    def categories(
-        self, name: str, values: list[str], features: Array, counts: Array, rows: int | None = None
-    ) -> Column:
-        """Each value's effect is its distance from the column's mean. With `rows`, they are a text's
-        words, whose effects are their weights."""
-        shares, effects = counts / (rows or counts.sum() or 1), self.matrix[:, features]
-        if not rows:
-            effects = effects - (effects @ shares)[:, np.newaxis]
-        parts = np.square(effects).mean(axis=0) * shares
-        shown = [
-            self.effect(quoted(values[at]) if values[at] else _MISSING, effects[:, at])
-            for at in np.argsort(-parts, kind="stable")[:_VALUES_SHOWN]
-        ]
-        return Column(name, float(np.sqrt(parts.sum())), shown)
+def _counted(
+    name: str, values: list[str], features: Array, counts: Array, rows: int | None = None
+) -> Part:
+    """Categories, or with `rows` a text's words."""
+    shares = counts / (rows or counts.sum() or 1)
+    names = [quoted(each) if each else _MISSING for each in values]
+    return Part(name, names, features, shares, shares, are_categories=not rows)
 
 
 def _moments(
@@ -158,20 +120,21 @@ def _moments(
     return sums / count + (0 if centre is None else centre), spreads
 
 
-def _amounts(encoding: Encoding, weights: _Weights, spreads: Array | None) -> Iterator[Column]:
+def _amounts(encoding: Encoding, means: Array | None, spreads: Array | None) -> Iterator[Part]:
     for each, start in encoding.named():
         if isinstance(each, OneHot):
             continue
-        unit, per = (_PER_DAY, DAY_S) if isinstance(each, Date) else (_PER_UNIT, 1)
-        effects = [weights.effect(unit, weights.matrix[:, start] / each.divisor * per)]
-        if isinstance(each, Number) and each.marks_missing:
-            effects.append(weights.effect(_MISSING, weights.matrix[:, start + 1]))
-        features = slice(start, start + len(effects))
-        spread = np.array([1.0, 0.0][: len(effects)]) if spreads is None else spreads[features]
-        yield Column(each.name, float(np.linalg.norm(weights.size(features) * spread)), effects)
+        unit, per = (_PER_DAY, DAY_S) if isinstance(each, Date) else (PER_UNIT, 1)
+        count = 1 + (isinstance(each, Number) and each.marks_missing)
+        features, units = np.arange(start, start + count), np.array([per / each.divisor, 1])
+        mean = np.zeros(count) if means is None else means[features]
+        spread = np.array([1.0, 0.0][:count]) if spreads is None else spreads[features]
+        yield Part(
+            each.name, [unit, _MISSING][:count], features, mean, spread**2, False, units[:count]
+        )
 
 
-def _one_hot(encoding: Encoding, weights: _Weights, means: Array | None) -> Iterator[Column]:
+def _one_hot(encoding: Encoding, means: Array | None) -> Iterator[Part]:
     """Without the data's `means`, those of a hashed column too."""
     groups = [
         x
@@ -185,12 +148,10 @@ def _one_hot(encoding: Encoding, weights: _Weights, means: Array | None) -> Iter
     for name, known in groups:
         places = np.array(list(known.values()))
         counts = np.ones(len(places)) if means is None else means[places]
-        yield weights.categories(name, list(known), places, counts)
+        yield _counted(name, list(known), places, counts)
 
 
-def _hashed(
-    encoding: Encoding, weights: _Weights, data: Source, file_encoding: str | None
-) -> Iterator[Column]:
+def _hashed(encoding: Encoding, data: Source, file_encoding: str | None) -> Iterator[Part]:
     """Their values are in the data alone."""
     if not encoding.hash_bits:
         return
@@ -214,7 +175,7 @@ def _hashed(
             pa.array(counter, pa.string())
         )
         counts = np.array(list(counter.values()))
-        yield weights.categories(name, list(counter), features, counts, rows if is_text else None)
+        yield _counted(name, list(counter), features, counts, rows if is_text else None)
 
 
 def _joined(parts: list[Column]) -> Iterator[Column]:

@@ -24,7 +24,7 @@ def exported(model, folder, **options):
 
 def assert_agrees(session, feed, model, data):
     prediction, *probabilities = session.run(None, feed)
-    tolerance = 1e-9 if model.signature.is_linear else 2e-5
+    tolerance = 2e-5 if model.signature.is_network else 1e-9
     if model.labels:
         assert prediction.tolist() == model.predict(data).tolist()
         np.testing.assert_allclose(probabilities[0], model.probabilities(data), atol=tolerance)
@@ -40,6 +40,8 @@ MODELS = [
     ("mlp:8,5", 2),
     ("mlp:8", 4),
     ("mlp:8", 0),
+    ("fm:3", 4),
+    ("fm:3", 0),
 ]
 
 
@@ -69,7 +71,9 @@ def test_float64_tells_timestamps_apart(tmp_path):
     assert_agrees(exported(model, tmp_path, float64=True)[0], {"features": X}, model, (X, y))
 
 
-@pytest.mark.parametrize(("name", "density"), [("logistic", 0.1), ("mlp:8", 0.01), ("mlp:8", 0.7)])
+@pytest.mark.parametrize(
+    ("name", "density"), [("logistic", 0.1), ("mlp:8", 0.01), ("mlp:8", 0.7), ("fm:2", 0.7)]
+)
 def test_sparse_rows_are_padded_indices_and_values(tmp_path, name, density):
     X, y = make_data(features=300, density=density)
     model = train_here((X, y), model=name, **QUICK).model
@@ -98,7 +102,7 @@ def table(rows, seed, towns):
     )
 
 
-@pytest.mark.parametrize("name", ["logistic", "mlp:6"])
+@pytest.mark.parametrize("name", ["logistic", "mlp:6", "fm:2"])
 @pytest.mark.parametrize(
     ("options", "inputs"),
     [

@@ -62,3 +62,33 @@ def test_lazy_adagrad_finds_the_optimum_of_the_whole_penalty(local_steps):
     }
     found = train_here((X, y), local_steps=local_steps, **options).model.tensors["weight"][0]
     np.testing.assert_allclose(found, Ridge(0.02 * 400).fit(X, y).coef_, atol=0.05)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad", "ftrl"])
+def test_steps_that_are_taken_while_a_large_table_is_copied_stay_out_of_the_copy(
+    monkeypatch, optimizer, dtype
+):
+    monkeypatch.setattr("croupier.models.blocks.LARGE_TABLES", 0)
+    generator = np.random.default_rng(0)
+    blocks = Blocks(
+        [
+            Block("table", (ROWS, WIDTH), dtype, Role.ROWS, True),
+            Block("bias", (3,), dtype, Role.DENSE),
+        ]
+    )
+    rule, weights = parse_optimizer(optimizer), generator.normal(size=blocks.size).astype(dtype)
+    table = parameters_class(blocks, rule, 0.9)(blocks, weights, rule, True, None)
+
+    def take_steps(count):  # enough of them to multiply the scale into the weights
+        for step in range(1, count):
+            rows = np.sort(generator.permutation(ROWS)[:5]).astype(np.int32)
+            values = generator.normal(size=table.push_length(rows)).astype(dtype)
+            table.apply(Gradient(values, rows), 2, Update(0.5, 0.5, 0.9, step))
+
+    take_steps(4)
+    expected = {name: each.tobytes() for name, each in table.state().items()}
+    finish = table.begin_copy()
+    take_steps(20)
+    assert table.weights.tobytes() != expected["weights"]
+    assert {name: each.tobytes() for name, each in finish().items()} == expected

@@ -47,5 +47,5 @@ def test_arrays_are_ranked_by_their_spread_and_classes_are_named():
     (first,) = explain(train_here((X, y), epochs=20).model, X, 1, print).columns
     assert first.name == "feature 1"
     assert (first.effects[0].label, first.effects[0].effect > 0) in {("low", False), ("high", True)}
-    with pytest.raises(InputError, match="a linear model's weights"):
+    with pytest.raises(InputError, match="mlp:2 is neither"):
         explain(train_here((X, y), model="mlp:2", epochs=1).model, X, 1, print)

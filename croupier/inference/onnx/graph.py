@@ -46,7 +46,7 @@ class Graph:
     def apply(self, operator: str, *operands: str | Array, domain: str = "", **options: Any) -> str:
         """Takes earlier values by name and constants as arrays. Gives the result's name."""
         name = f"{operator.lower()}_{len(self._nodes)}"
-        inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
+        inputs = [each if isinstance(each, str) else self.constant(each) for each in operands]
         node = helper.make_node(operator, inputs, [name], name, None, domain, **options)
         self._nodes.append(node)
         return name
@@ -54,15 +54,7 @@ class Graph:
     def cast(self, value: str, dtype: Any) -> str:
         return self.apply("Cast", value, to=_element_type(np.dtype(dtype).name))
 
-    def sum_rows(self, table: Array, indices: str, shares: str | None = None) -> str:
-        """For each row of `indices`, the sum of those rows of the table, each times its share."""
-        gathered = self.apply("Gather", table, indices)
-        if shares:
-            shares = self.apply("Unsqueeze", self.cast(shares, table.dtype), np.array([2]))
-            gathered = self.apply("Mul", gathered, shares)
-        return self.apply("ReduceSum", gathered, np.array([1]), keepdims=0)
-
-    def _constant(self, values: Array) -> str:
+    def constant(self, values: Array) -> str:
         name = f"constant_{len(self._constants)}"
         self.constant_bytes += values.nbytes
         self._constants.append(numpy_helper.from_array(values, name))

@@ -1,25 +1,21 @@
-"""A table's encoding in ONNX. Each kind of column has an input, and adds its part to the first layer."""
+"""A table's encoding in ONNX. Each kind of column has an input, and gives some of the entries."""
 
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 
-from croupier.base.arrays import Array
 from croupier.data.readers.tables.dates import DAY_S, calendar
 from croupier.data.readers.tables.encoding import CALENDAR, Date, Encoding, Number
+from croupier.inference.onnx.entries import Entries
 from croupier.inference.onnx.graph import ML_DOMAIN, ROWS, Graph, Port
 
 # After so many hours or days, a part of the calendar repeats.
 _CYCLES = {"hour": (3600, 24), "weekday": (DAY_S, 7), "month": (DAY_S, 146_097)}
 
 
-def table_sums(graph: Graph, encoding: Encoding, weight: Array) -> str:
-    """`weight` is features × outputs."""
+def table_entries(graph: Graph, encoding: Encoding) -> list[Entries]:
     graph.left_out.append("Parsing the cells.")
-    kinds = _numbers, _categories, _dates, _texts
-    sums = [each for kind in kinds for each in kind(graph, encoding, weight)]
-    return reduce(lambda left, right: graph.apply("Add", left, right), sums)
+    return [x for kind in (_numbers, _categories, _dates, _texts) for x in kind(graph, encoding)]
 
 
 def _input(graph: Graph, name: str, dtype: str, columns: list[str], meaning: str) -> str:
@@ -30,12 +26,7 @@ def _column(graph: Graph, cells: str, place: int) -> str:
     return graph.apply("Gather", cells, np.array([place]), axis=1)
 
 
-def _and_zeros(weight: Array) -> Array:
-    """For the index −1."""
-    return np.vstack([weight, np.zeros_like(weight[:1])])
-
-
-def _numbers(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
+def _numbers(graph: Graph, encoding: Encoding) -> Iterator[Entries]:
     if not (numbers := encoding.numbers):
         return
     meaning = "Raw numbers, with NaN for a missing one, and 1 and 0 for true and false."
@@ -51,15 +42,15 @@ def _numbers(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
         "Div", graph.apply("Sub", graph.apply("Where", usable, cells, fill), offset), divisor
     )
     places = np.array([at for each, at in encoding.named() if isinstance(each, Number)])
-    yield graph.apply("MatMul", graph.cast(scaled, weight.dtype), weight[places])
+    yield Entries(places, scaled)
     if (marked := np.flatnonzero([each.marks_missing for each in numbers])).size:
         marks = graph.apply(
-            "Gather", graph.cast(graph.apply("Not", usable), weight.dtype), marked, axis=1
+            "Gather", graph.cast(graph.apply("Not", usable), np.float64), marked, axis=1
         )
-        yield graph.apply("MatMul", marks, weight[places[marked] + 1])
+        yield Entries(places[marked] + 1, marks)
 
 
-def _categories(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
+def _categories(graph: Graph, encoding: Encoding) -> Iterator[Entries]:
     if not encoding.categorical:
         return
     graph.left_out.append(
@@ -92,10 +83,14 @@ def _categories(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str
             if own := features.get(name):
                 feature = graph.apply("Where", graph.apply("Less", own, np.array(0)), feature, own)
             features[name] = feature
-    yield graph.sum_rows(_and_zeros(weight), graph.apply("Concat", *features.values(), axis=1))
+    chosen = graph.apply("Concat", *features.values(), axis=1)
+    is_known = graph.apply(
+        "GreaterOrEqual", chosen, np.array(0)
+    )  # the others are −1, and count 0 times
+    yield Entries(chosen, graph.cast(is_known, np.float64), may_repeat=bool(encoding.hashed))
 
 
-def _dates(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
+def _dates(graph: Graph, encoding: Encoding) -> Iterator[Entries]:
     if not encoding.dates:
         return
     meaning = (
@@ -115,21 +110,19 @@ def _dates(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
         trend = graph.apply(
             "Div", graph.apply("Sub", trend, np.array(date.offset)), np.array(date.divisor)
         )
-        yield graph.apply(
-            "MatMul", graph.cast(trend, weight.dtype), weight[start : (start := start + 1)]
-        )
+        yield Entries(np.array([start]), trend)
+        start += 1
         for part in date.parts:
             unit_s, cycle = _CYCLES[part]
             units = graph.apply("Floor", graph.apply("Div", times, np.array(float(unit_s))))
             in_cycle = graph.apply("Mod", graph.cast(units, np.int64), np.array(cycle))
             values = calendar(np.arange(cycle) * float(unit_s), part).astype(np.uint8)
             value = graph.cast(graph.apply("Gather", values, in_cycle), np.int64)
-            yield graph.sum_rows(
-                weight[start : (start := start + len(CALENDAR[part]))], value, known
-            )
+            yield Entries(graph.apply("Add", value, np.array(start)), graph.cast(known, np.float64))
+            start += len(CALENDAR[part])
 
 
-def _texts(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
+def _texts(graph: Graph, encoding: Encoding) -> Iterator[Entries]:
     if not encoding.texts:
         return
     shape, columns = (ROWS, "terms"), tuple(encoding.texts)
@@ -143,4 +136,6 @@ def _texts(graph: Graph, encoding: Encoding, weight: Array) -> Iterator[str]:
     graph.left_out.append(
         "Cutting text into words and pairs and hashing those, as docs/data.md says."
     )
-    yield graph.sum_rows(weight[encoding.buckets.start : encoding.buckets.stop], terms, values)
+    yield Entries(
+        graph.apply("Add", terms, np.array(encoding.buckets.start)), values, may_repeat=True
+    )

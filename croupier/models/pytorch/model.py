@@ -96,11 +96,18 @@ class TorchModel(Model):
                 user.objective.score(user.module, map_tensors(torch.clone, first), len(numbers))
 
         seed = context.module_seed
+
+        def repeat() -> None:
+            runtime.seed(stream(seed, Purpose.INITIAL_WEIGHTS, step=3))
+            run()
+
         doing = "running on a few rows, to find its lazy parameters and changing buffers"
         with runtime.turn(stream(seed, Purpose.INITIAL_WEIGHTS, step=2), doing), torch.no_grad():
             blocks = survey(self._module, run, context.constants_travel)
             limits.check("bytes in the model", 4 * blocks.size, limits.MODEL_BYTES)
-            self._tables = Tables(self._module, blocks, None if context.constants_travel else run)
+            self._tables = Tables(
+                self._module, blocks, None if context.constants_travel else repeat
+            )
             self.blocks = self._tables.blocks
             others = Blocks(each for each in self.blocks if not each.row_width)
             self._tensors = BoundTensors(self._module, others, runtime.device)

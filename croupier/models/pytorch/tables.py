@@ -5,8 +5,9 @@ from the rows that the task has pulled. Which those must be is found by a forwar
 every look-up gives zeros.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partialmethod
 from inspect import signature
@@ -33,6 +34,9 @@ _HARMLESS = {
     "is_floating_point", "requires_grad", "is_leaf", "grad", "new_zeros", "new_ones", "new_full",
     "new_tensor",
 }  # fmt: skip
+
+
+_Recorded = defaultdict[str, list[Array]]  # the rows of each look-up, by table
 
 
 class _UsedWholeError(JobFailedError):
@@ -65,14 +69,15 @@ class _Weight(nn.Parameter):
 
 class Tables:
     def __init__(self, module: nn.Module, blocks: Blocks, run: Callable[[], object] | None) -> None:
-        """`blocks` has them as dense. `run` computes a few rows. Without it, none is a table."""
+        """`blocks` has them as dense. `run` computes the same few rows. Without it, none is a table."""
         state = module.state_dict(keep_vars=True)
         names = _sparse_embeddings(module, state, blocks) if run else []
         self._weights: dict[str, Any] = {name: state[name] for name in names}
         self._values = {name: each.data for name, each in self._weights.items()}
         self._shapes = {name: each.shape for name, each in self._values.items()}
         self._first_rows = dict.fromkeys(names, 0)
-        self._recorded: list[Array] | None = None
+        self._recorded: _Recorded | None = None
+        self._fill = 0.0  # what a look-up gives while they are recorded
         self._pulled: dict[
             int, tuple[Array | None, Array]
         ] = {}  # by width: the rows and their values
@@ -82,10 +87,10 @@ class Tables:
         for name, weight in self._weights.items():
             weight.data = weight.new_zeros(()).expand(weight.shape)
             weight.__class__, weight.owner, weight.block_name = _Weight, self, name
-        self.used_whole: list[str] = []  # and so left dense
-        while run and self._weights and (name := self._find_used_whole(module, run)):
+        self._left_dense: list[str] = []
+        while run and self._weights and (name := self._find_unfit(module, run)):
             self._give_back(name)
-            self.used_whole.append(name)
+            self._left_dense.append(name)
         self.blocks = _with_tables(blocks, set(self._weights))
         self._first = paged_zeros(self.blocks.size * bool(self._weights), np.float32)
         row = 0
@@ -95,17 +100,32 @@ class Tables:
             self._first_rows[block.name], row = row, row + block.shape[0]
         page_out(self._first)
 
-    def _find_used_whole(self, module: nn.Module, run: Callable[[], object]) -> str:
-        for training in False, True:
-            # Any other error comes from the made-up rows, or comes again with real ones.
-            with restoring_buffers(module), suppress(Exception), self.recording():
-                try:
-                    module.train(training)
-                    run()
-                except _UsedWholeError as error:
-                    module.train()
-                    return error.name
+    def _find_unfit(self, module: nn.Module, run: Callable[[], object]) -> str:
+        """One that is used whole, or whose look-ups change with the weights."""
+        try:
+            for training in False, True:
+                module.train(training)
+                first = self._trial(module, run, 0.0)
+                with _other_weights(module):
+                    second = self._trial(module, run, 1.0)
+                for name in self._weights:
+                    if not np.array_equal(union_of(first[name]), union_of(second[name])):
+                        return name
+        except _UsedWholeError as error:
+            return error.name
+        finally:
+            module.train()
         return ""
+
+    def _trial(self, module: nn.Module, run: Callable[[], object], fill: float) -> _Recorded:
+        with restoring_buffers(module), self.recording(fill):
+            try:
+                run()
+            except _UsedWholeError:
+                raise
+            except Exception:  # it comes from the made-up rows, or comes again with real ones
+                pass
+            return self._recorded or defaultdict(list)
 
     def _give_back(self, name: str) -> None:
         weight = self._weights.pop(name)
@@ -121,10 +141,10 @@ class Tables:
     def notes(self) -> Iterator[str]:
         if self._weights:
             yield f"Only the rows that a batch looks up travel and are updated in {listed(self._weights)}."
-        if self.used_whole:
+        if self._left_dense:
             yield (
-                f"Despite sparse=True, {listed(self.used_whole)} travels and is updated whole, as the module "
-                "uses it for more than look-ups."
+                f"Despite sparse=True, {listed(self._left_dense)} travels and is updated whole, as the "
+                "module uses it for more than look-ups, or chooses its rows by the weights."
             )
 
     def holds(self, value: object) -> bool:
@@ -138,11 +158,12 @@ class Tables:
         return self._first
 
     @contextmanager
-    def recording(self) -> Iterator[Callable[[], Array]]:
+    def recording(self, fill: float = 0.0) -> Iterator[Callable[[], Array]]:
         """Gives what lists the rows that have been looked up within it."""
-        recorded = self._recorded = []
+        recorded = self._recorded = defaultdict(list)
+        self._fill = fill
         try:
-            yield lambda: union_of(recorded)
+            yield lambda: union_of([rows for each in recorded.values() for rows in each])
         finally:
             self._recorded = None
 
@@ -171,9 +192,9 @@ class Tables:
             stray = wanted[(wanted < 0) | (wanted >= count)][0]
             raise IndexError(f"the index {stray} is out of range for the {count:,} rows of {name}")
         if self._recorded is not None:
-            self._recorded.append(wanted.astype(np.int32) + np.int32(self._first_rows[name]))
-            zeros = torch.zeros(1, width, dtype=torch.float32, device=indices.device)
-            return func(torch.zeros_like(indices), zeros, **options | {"padding_idx": None})
+            self._recorded[name].append(wanted.astype(np.int32) + np.int32(self._first_rows[name]))
+            row = torch.full((1, width), self._fill, dtype=torch.float32, device=indices.device)
+            return func(torch.zeros_like(indices), row, **options | {"padding_idx": None})
         rows, inverse = np.unique(wanted, return_inverse=True)
         places = self._places(name, rows.astype(np.int32) + np.int32(self._first_rows[name]))
         copy = torch.from_numpy(self._pulled[width][1].take(places, axis=0)).to(indices.device)
@@ -222,6 +243,20 @@ def _sparse_embeddings(module: nn.Module, state: dict[str, Any], blocks: Blocks)
         and id(weight := state[block.name]) in sparse
         and weight.untyped_storage().data_ptr() not in viewed
     ]
+
+
+@contextmanager
+def _other_weights(module: nn.Module) -> Iterator[None]:
+    dense = [
+        (x, x.data) for x in module.parameters() if x.requires_grad and not isinstance(x, _Weight)
+    ]
+    for parameter, values in dense:
+        parameter.data = 0.5 - 2 * values
+    try:
+        yield
+    finally:
+        for parameter, values in dense:
+            parameter.data = values
 
 
 def _with_tables(blocks: Blocks, names: set[str]) -> Blocks:
