@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from croupier.client.client import Client
     from croupier.client.observer import Observer
     from croupier.client.result import Result
-    from croupier.inference.predictor import Predictor, load
+    from croupier.inference.loading import load
+    from croupier.inference.predictor import Predictor
     from croupier.launch.extend import extend
     from croupier.launch.train import train
 
@@ -38,7 +39,7 @@ _HOMES = {
     "Predictor": "inference.predictor",
     "Result": "client.result",
     "extend": "launch.extend",
-    "load": "inference.predictor",
+    "load": "inference.loading",
     "train": "launch.train",
 }
 

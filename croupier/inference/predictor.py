@@ -1,23 +1,21 @@
 """A trained model, ready for raw data."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.base.tensorfile import Bundle, read_bundle
+from croupier.base.tensorfile import Bundle
 from croupier.data.readers import read_like
 from croupier.data.reading import Notify, Source
 from croupier.data.rows import Rows
-from croupier.errors import InputError, StorageError
-from croupier.inference.modelfile import KIND, MODEL, describe_unfinished, signature_of
+from croupier.errors import InputError
+from croupier.inference.modelfile import describe_unfinished, signature_of
 from croupier.models.base import Model, ModelContext, ModelSetup
 from croupier.models.blocks import Block, check_left_out
 from croupier.models.catalog import borrowed_process, describe_own_data, make_model, make_module
@@ -199,21 +197,3 @@ def _check_tensors(blocks: list[Block], tensors: Mapping[str, Array]) -> None:
                 f"the saved model does not fit its model file: {name} is {saved.get(name, 'absent')} "
                 f"in the one and {wanted.get(name, 'absent')} in the other"
             )
-
-
-def load(
-    path: str | os.PathLike[str],
-    model_file: str | os.PathLike[str] | None = None,
-    notify: Notify = log.warning,
-) -> Predictor:
-    """Opens an `--out` folder or its model file. A PyTorch model also needs its Python file."""
-    path = Path(path) / MODEL if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"there is no model at {path}")
-    if model_file and not Path(model_file).exists():
-        raise InputError(f"there is no model file at {model_file}")
-    try:
-        bundle = read_bundle(path, KIND)
-    except StorageError as error:
-        raise InputError(str(error)) from None
-    return Predictor(bundle, ModelSetup.of(model_file), notify)

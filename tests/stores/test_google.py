@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 from pyarrow import fs
 
+from croupier import load
 from croupier.base.stores import as_address, downloads
-from croupier.inference.loading import load
 from tests.stores.test_reading import csv_text
 from tests.support import free_port, train_here, wait_until
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 import croupier
+from croupier import load
 from croupier.base.stores import as_address, buckets, uploads
 from croupier.errors import AccessError, InputError, StorageError
-from croupier.inference.loading import load
 from tests.faults.relay import UP, Relay
 from tests.stores.server import SECRET, USER
 from tests.stores.test_reading import csv_text, through
