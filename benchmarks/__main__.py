@@ -9,12 +9,17 @@ from croupier.base.process import tune_process
 
 tune_process()
 
-from benchmarks import local_defaults, rounds, scale, speed, tables  # noqa: E402
+from benchmarks import embeddings, local_defaults, rounds, scale, speed, tables  # noqa: E402
 from benchmarks.harness import HEADER, Harness  # noqa: E402
 from croupier.base.environment import describe_environment  # noqa: E402
 from croupier.base.scratch import scratch_folder  # noqa: E402
 
-groups = {"speed": speed.ALL, "rounds": rounds.ALL, "scale": scale.ALL}
+groups = {
+    "speed": speed.ALL,
+    "rounds": rounds.ALL,
+    "scale": scale.ALL,
+    "embeddings": embeddings.ALL,
+}
 groups |= {
     each.__name__: [each]
     for each in chain(
@@ -33,7 +38,7 @@ if unknown := set(arguments.names) - set(groups):
     parser.error(f"{unknown.pop()} is not one of {', '.join(groups)}")
 chosen = [each for name in arguments.names for each in groups[name]]
 print(f"{os.cpu_count()} cores;", describe_environment("cpu"))
-if set(chosen) & {*speed.ALL, *rounds.ALL, rounds.tuning}:
+if set(chosen) & {*speed.ALL, *rounds.ALL, *embeddings.ALL[:2], rounds.tuning}:
     print(HEADER)
 for benchmark in chosen:
     with scratch_folder() as scratch:

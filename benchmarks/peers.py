@@ -41,25 +41,23 @@ def write_ddp_work(submission, path):
     return path
 
 
-def ddp(work, steps, sparse_gradient=False):
-    """Its steps per second, and the seconds from launch to its first step."""
+def torchrun(script, *arguments):
+    """The answer of the script, with two ranks on this machine."""
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    command += [
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
-    command += [HERE / "ddp_peer.py", work, "--steps", str(steps)]
-    command += ["--sparse-gradient"] if sparse_gradient else []
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     variables = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    launched = time.time()
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, script, *map(str, arguments)], env=variables, capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(done.stderr)
-    answer = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+def ddp(work, steps, sparse_gradient=False):
+    """Its steps per second, and the seconds from launch to its first step."""
+    launched, options = time.time(), ["--sparse-gradient"] * sparse_gradient
+    answer = torchrun(HERE / "ddp_peer.py", work, "--steps", steps, *options)
     return answer["steps_per_s"], answer["first_step_at"] - launched
 
 

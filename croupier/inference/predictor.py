@@ -19,6 +19,7 @@ from croupier.inference.modelfile import describe_unfinished, signature_of
 from croupier.models.base import Model, ModelContext, ModelSetup
 from croupier.models.blocks import Block, check_left_out
 from croupier.models.catalog import borrowed_process, describe_own_data, make_model, make_module
+from croupier.models.layers import Layers
 from croupier.models.losses import class_scores
 from croupier.models.metrics import (
     Metrics,
@@ -86,7 +87,12 @@ class Predictor:
         self, signature: Signature, context: ModelContext, setup: ModelSetup
     ) -> tuple[Model, Array]:
         with borrowed_process(signature.model):
-            model = make_model(signature, context, setup)
+            # As one layer, a linear model needs no compiler, which would take longer than most predictions.
+            model = (
+                Layers(signature, context)
+                if signature.is_linear
+                else make_model(signature, context, setup)
+            )
         left_out = self._module_facts.get("left_out", {})
         check_left_out(left_out, {each.name: each.sha256 for each in model.blocks.frozen})
         _check_tensors(

@@ -19,8 +19,8 @@ _STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 1000, 5_000_000
 _SPARSE_ROWS_TO_SEE = 1_000_000
 _ADAGRAD_PRIOR_ROWS = 4
 # A factorization machine's factors need several passes to grow. docs/embeddings.md has the measurements.
-_FM_STEPS_PER_EPOCH, _FM_LEAST_STEPS, _FM_EPOCHS, _FM_MOST_EPOCHS = 500, 2000, 7, 100
-_FM_ROWS_TO_SEE, _FM_PRIOR_ROWS, _FM_L2_ROWS = 7_000_000, 1, 10
+_FM_STEPS_PER_EPOCH, _FM_LEAST_STEPS, _FM_EPOCHS, _FM_MOST_EPOCHS = 500, 2000, 8, 100
+_FM_ROWS_TO_SEE, _FM_PRIOR_ROWS, _FM_L2_ROWS = 4_000_000, 1, 8
 
 
 def _is_large_and_sparse(signature: Signature, rows: int) -> bool:

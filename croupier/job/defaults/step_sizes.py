@@ -15,7 +15,8 @@ from croupier.optim.schedules import anneals
 from croupier.orders import Geometry
 
 _OUTLYING_ROW = 4  # times the mean curvature
-_USUAL_NORM = 2.5  # of the rows on which a factorization machine takes a linear model's steps
+# Of the rows on which a factorization machine takes a linear model's steps, and its longest.
+_USUAL_SQUARED_NORM, _LEAST_SQUARED_NORM = 8, 4
 
 
 class StepSizes:
@@ -33,7 +34,8 @@ class StepSizes:
         """A step moves each factor of a row's features, and their product moves with all of them."""
         if not self._signature.name.rank:
             return 1.0
-        return _USUAL_NORM / sqrt(max(mean_squared_norm(self._train, self._signature), 1))
+        norm = max(mean_squared_norm(self._train, self._signature), _LEAST_SQUARED_NORM)
+        return _USUAL_SQUARED_NORM / norm / sqrt(self._signature.loss.curvature)
 
     def _sgd(self, spec: JobSpec, curvature: Curvature, rows: int | None) -> float:
         assert spec.batch_size and spec.epochs
