@@ -1,11 +1,13 @@
-"""What the two scenarios share. They need a Docker engine, so pytest runs them only by name."""
+"""What the scenarios share. They need a Docker engine, so pytest runs them only by name."""
 
 import http.client
 import json
 import os
 import ssl
 import subprocess
+import sys
 import time
+from functools import cache
 from pathlib import Path
 
 from sklearn.datasets import dump_svmlight_file
@@ -14,6 +16,9 @@ from tests.support import make_data, wait_until
 
 ROOT = Path(__file__).parents[2]
 IMAGE = "croupier:0.1.0"
+WORKER_IMAGE = "croupier-worker:0.1.0"
+# .ci/tools puts programs beside the interpreter.
+TOOLS = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 PATIENCE_S = 600
 ROWS = 1600
 
@@ -24,6 +29,13 @@ def run(*command, input=None, check=True):
     )
     assert not (check and done.returncode), f"{command}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+@cache
+def build_images():
+    build = ["docker", "build", "--file", "docker/Dockerfile", "."]
+    run(*build, "--tag", IMAGE)
+    run(*build, "--tag", WORKER_IMAGE, "--target", "worker")
 
 
 def eventually(condition):
