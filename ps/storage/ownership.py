@@ -27,6 +27,8 @@ _STATE = (
     *("jobs", "datasets", "attachments", "transit"),
 )
 _FORMAT_WITH_GENERATIONS = 2
+# Taking over needs room for a copy of the list of jobs. This much is for some thousands of new ones.
+_RESERVE_BYTES = 8 << 20
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +55,13 @@ def owning(
                 raise InputError(busy)
             _begin_generations(state_dir, generations)
         _bar_earlier_releases(state_dir)
+        (reserve := generations.path / "reserve").unlink(missing_ok=True)
         claim, leaving = generations.claim(instance), threading.Event()
         stack.callback(leaving.set)
         heartbeat = generations, claim, leaving, on_replaced
         threading.Thread(target=_beat, args=heartbeat, daemon=True).start()
         generations.take_over(claim)
+        _fill_reserve(reserve, claim)
         log.info("Took over the state folder, as generation %s", claim.name)
         yield claim
         generations.check(claim)
@@ -78,6 +82,13 @@ def _beat(
         except ReplacedError:
             on_replaced()
             return
+
+
+def _fill_reserve(reserve: Path, claim: Path) -> None:
+    """Lets the next master start on a full disk, where someone can then delete jobs."""
+    with suppress(OSError):
+        copied = sum(each.stat().st_size for each in claim.iterdir() if each.is_file())
+        reserve.write_bytes(os.urandom(_RESERVE_BYTES + copied))  # random, so never compressed
 
 
 def _wait_for_lock(stack: ExitStack, lock: Path, busy: str) -> bool:

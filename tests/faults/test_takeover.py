@@ -1,10 +1,15 @@
 """A master with --take-over-as replaces one that still runs."""
 
+import os
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from ps.storage.generations import Generations
+from tests.faults.rig import family
+from tests.faults.test_storage import fill
 from tests.support import free_port, send, wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,3 +48,23 @@ def test_jobs_outlast_a_change_of_layout_and_a_master_that_wakes_up_replaced(rig
     new.kill()
     rig.start_master("--take-over-as", "new")
     rig.assert_undisturbed([finished, *names])
+
+
+def test_a_master_takes_over_a_full_disk(rig, tmp_path):
+    rig.state_dir = tmp_path / "disk"
+    rig.state_dir.mkdir()
+    # The small disk is mounted for the masters alone. The shell starts a second when the first ends.
+    mount = 'mount -t tmpfs -o size=12m,mode=700 disk "$0" && { "$@"; "$@"; }'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, rig.state_dir]
+    if subprocess.run([*on_small_disk, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    options = ["--credentials-dir", rig.credentials, "--take-over-as", "a"]
+    shell = rig.start_master(*options, prefix=on_small_disk)
+    rig.start_worker()
+    rig.client.wait(name := rig.submit("dense"))
+    fill(Path(f"/proc/{shell.pid}/root{rig.state_dir}") / "filler")
+    os.kill(family(shell.pid)[1], signal.SIGKILL)
+    wait_until(lambda: rig.log().count("Listening") == 2 or shell.poll() is not None)
+    assert shell.poll() is None, rig.log()
+    rig.assert_undisturbed([name])
+    rig.client.delete(name)

@@ -15,6 +15,7 @@ from ps.storage.records import Records
 def hurry(monkeypatch):
     monkeypatch.setattr(ownership, "_LOCK_WAIT_S", 0.05)
     monkeypatch.setattr(ownership, "_HEARTBEAT_S", 0.01)
+    monkeypatch.setattr(ownership, "_RESERVE_BYTES", 1)
 
 
 def owning(folder, instance, on_replaced=lambda: None):
