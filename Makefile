@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I protos
 PROTOS := $(wildcard protos/croupier/v1/*.proto)
 
-.PHONY: demo test lint protos check-protos
+.PHONY: demo test lint protos check-protos manifests
 
 demo: $(VENV)/.product
 	$(BIN)/croupier train sample:digits --workers 2 --spread always
@@ -25,6 +25,9 @@ check-protos: $(VENV)/.dev
 	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
 	$(PROTOC) --python_out=$$fresh --pyi_out=$$fresh --grpc_python_out=$$fresh $(PROTOS) && \
 	diff -r -x __init__.py -x __pycache__ $$fresh/croupier/v1 croupier/v1
+
+manifests:
+	PATH=$(BIN):$$PATH k8s/render.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

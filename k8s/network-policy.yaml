@@ -1,3 +1,4 @@
+# Rendered from chart/templates/network-policy.yaml by `make manifests`.
 # The master is reached from this namespace, and from those labelled `croupier-client=true`.
 # It dials nobody.
 apiVersion: networking.k8s.io/v1
@@ -39,3 +40,6 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+        # A policy sees the port of the DNS pods, which on OpenShift is this one.
+        - {port: 5353, protocol: UDP}
+        - {port: 5353, protocol: TCP}

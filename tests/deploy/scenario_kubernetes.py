@@ -1,18 +1,15 @@
 """k8s/ on the cluster of kubectl's current context, which must have no `croupier` namespace yet.
 
-CROUPIER_LOAD_IMAGE is the command that copies an image to the cluster's nodes.
+One test adds a Node that has no machine behind it, and removes it again.
 """
 
 import json
-import os
 import re
-import shlex
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
-import croupier
 from tests.deploy.containers import (
     IMAGE,
     PATIENCE_S,
@@ -25,68 +22,27 @@ from tests.deploy.containers import (
     undisturbed_hash,
     write_rows,
 )
-from tests.support import free_port
+from tests.deploy.kube import TIMEOUT, Namespace
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE_S)
-KUBECTL = ("kubectl", "--namespace", "croupier")
-TIMEOUT = f"--timeout={PATIENCE_S}s"
-
-
-def kubectl(*arguments, **options):
-    return run(*KUBECTL, *arguments, **options)
+kubectl = Namespace("croupier")
+DOOMED = "croupier-test-doomed"
 
 
 def new_secrets():
     return run("docker", "run", "--rm", "--log-driver", "none", IMAGE, "croupier", "credentials")
 
 
-def await_master():
-    kubectl("wait", "--for=create", "pod/ps-0", TIMEOUT)
-    kubectl("wait", "--for=condition=Ready", "pod/ps-0", TIMEOUT)
-
-
-def all_logs():
-    selector = "--selector=app.kubernetes.io/name=croupier"
-    return kubectl("logs", selector, "--prefix", "--tail=100", check=False)
-
-
-@contextmanager
-def forwarded(folder):
-    """Gives a client, and the page's port. A forward ends with the master's pod."""
-    await_master()
-    grpc_port, page_port = free_port(), free_port()
-    command = [*KUBECTL, "port-forward", "service/ps", f"{grpc_port}:50051", f"{page_port}:8080"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as forward:
-        try:
-            address = f"127.0.0.1:{grpc_port}"
-            with croupier.Client(address, folder / "credentials", wait_s=PATIENCE_S) as client:
-
-                def check_forward():
-                    assert forward.poll() is None, "kubectl port-forward ended"
-
-                client.while_waiting = check_forward
-                yield client, page_port
-        finally:
-            forward.terminate()
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Holds the credentials of a cluster that has run its sample."""
     folder = tmp_path_factory.mktemp("kubernetes")
-    assert not kubectl("get", "namespace", "croupier", "--ignore-not-found"), "it is in use"
-    run("docker", "build", "--file", "docker/Dockerfile", "--tag", IMAGE, ".")
-    run(*shlex.split(os.environ.get("CROUPIER_LOAD_IMAGE", "kind load docker-image")), IMAGE)
-    try:
+    with kubectl.in_use():
         kubectl("apply", "--kustomize", "k8s/", "--warnings-as-errors")
         kubectl("create", "--filename", "-", input=new_secrets())
-        await_master()
-        kubectl("cp", "ps-0:/tmp/credentials", folder / "credentials")
+        kubectl.copy_credentials(folder)
         kubectl("wait", "--for=condition=Complete", "job/sample", TIMEOUT)
         yield folder
-    finally:
-        print(kubectl("get", "pods,events", check=False), all_logs())
-        kubectl("delete", "namespace", "croupier", "--wait=false", check=False)
 
 
 def test_the_sample_job_trains(folder):
@@ -94,20 +50,56 @@ def test_the_sample_job_trains(folder):
 
 
 def test_it_is_closed_as_it_comes(folder):
-    with forwarded(folder) as (client, page_port):
+    with kubectl.forwarded(folder) as (client, page_port):
         client.connect()
         token = check_access(page_port, folder / "credentials")
-    assert token not in kubectl("get", "all", "--output=json") + all_logs()
+    assert token not in kubectl("get", "all", "--output=json") + kubectl.logs()
     # That the profile is enforced shows that Croupier's own pods meet it.
-    lax = [*KUBECTL, "run", "lax", f"--image={IMAGE}", "--dry-run=server"]
+    lax = [*kubectl.command, "run", "lax", f"--image={IMAGE}", "--dry-run=server"]
     assert 'PodSecurity "restricted' in subprocess.run(lax, capture_output=True, text=True).stderr
-    worker = json.loads(kubectl("get", "deployment/worker", "--output=json"))["spec"]["template"]
+    worker = kubectl.get("deployment/worker")["spec"]["template"]
     assert "croupier-tls" not in json.dumps(worker)
 
 
-def test_scaling_and_deleting_pods_change_nothing(folder):
+def test_both_ports_answer_over_ipv6(folder):
+    connect = "import socket; [socket.create_connection(('::1', port)) for port in (50051, 8080)]"
+    assert kubectl("exec", "ps-0", "--", "python", "-c", f"{connect}; print('open')") == "open\n"
+
+
+def report_readiness(status):
+    condition = {"type": "Ready", "status": status}
+    patch = json.dumps({"status": {"conditions": [condition]}})
+    kubectl("patch", "node", DOOMED, "--subresource=status", "--patch", patch)
+
+
+@contextmanager
+def master_on_a_doomed_node():
+    """The node has no kubelet, so nothing there will ever confirm that a pod has ended."""
+    pod = kubectl.get("pod/ps-0")
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": DOOMED}}
+    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    kubectl.create(node | {"spec": {"unschedulable": True}, "status": status})
+    try:
+        # The StatefulSet adopts a pod of this name and these labels, once it exists again.
+        owner = kubectl.get("statefulset/ps")
+        kubectl("delete", "statefulset/ps", "--cascade=orphan")
+        kubectl("delete", "pod/ps-0")
+        kubectl.create(copy_of(pod, "ps-0", pod["metadata"]["labels"], nodeName=DOOMED))
+        kubectl.create(copy_of(owner, "ps", owner["metadata"]["labels"]))
+        eventually(lambda: kubectl.get("pod/ps-0")["metadata"].get("ownerReferences"))
+        yield pod
+    finally:
+        kubectl("delete", "node", DOOMED)
+
+
+def copy_of(manifest, name, labels, **changes):
+    changed = {"metadata": {"name": name, "labels": labels}, "spec": manifest["spec"] | changes}
+    return manifest | changed | {"status": {}}
+
+
+def test_scaling_deleted_pods_and_a_lost_node_change_nothing(folder):
     write_rows(rows := folder / "rows.svm")
-    with forwarded(folder) as (client, _):
+    with kubectl.forwarded(folder) as (client, _):
         job = long_job(client)
         client.submit(rows, name="long", **job)
         advance(client, "long")
@@ -119,11 +111,22 @@ def test_scaling_and_deleting_pods_change_nothing(folder):
         advance(client, "long")
         step = client.job("long").step
 
-    kubectl("delete", "pod", "ps-0")
-    with forwarded(folder) as (client, _):
-        assert eventually(lambda: client.job("long").step) >= step
-        advance(client, "long")
-        assert client.wait("long").weights_sha256 == undisturbed_hash(rows, job)
+    with master_on_a_doomed_node() as pod:
+        # This stands for the master that runs on, on a node that has lost only the control plane.
+        # Its labels keep it out of the Service, as its node's state would.
+        kubectl.create(copy_of(pod, "cut-off", {}))
+        with kubectl.forwarded(folder, "cut-off") as (client, _):
+            assert eventually(lambda: client.job("long").step) >= step
+        assert kubectl.get("pod/ps-0")["spec"]["nodeName"] == DOOMED
+        report_readiness("Unknown")
+        eventually(lambda: "has been replaced" in kubectl("logs", "cut-off", check=False))
+        assert "another master has taken over" in kubectl("logs", "cut-off", "--previous")
+
+        with kubectl.forwarded(folder) as (client, _):
+            advance(client, "long")
+            assert client.wait("long").weights_sha256 == undisturbed_hash(rows, job)
+        assert kubectl.get("pod/ps-0")["status"]["containerStatuses"][0]["restartCount"] == 0
+        kubectl("delete", "pod/cut-off")
 
 
 def test_replacing_the_token_and_the_certificate(folder):
@@ -131,8 +134,8 @@ def test_replacing_the_token_and_the_certificate(folder):
     kubectl("rollout", "restart", "statefulset/ps", "deployment/worker")
     kubectl("rollout", "status", "statefulset/ps", TIMEOUT)
     old = (folder / "credentials/token").read_text()
-    kubectl("cp", "ps-0:/tmp/credentials", folder / "credentials")
+    kubectl.copy_credentials(folder)
     assert (folder / "credentials/token").read_text() != old
-    with forwarded(folder) as (client, _):
+    with kubectl.forwarded(folder) as (client, _):
         eventually(lambda: list(client.workers()))
         assert "sample" in [job.name for job in client.jobs()]
