@@ -95,6 +95,19 @@ def test_an_upgrade_and_a_reinstall_keep_the_credentials_and_the_jobs(folder):
         eventually(lambda: list(client.workers()))
 
 
+def test_deleting_the_secrets_replaces_them(folder):
+    before = secrets()
+    kubectl("delete", "secret", "croupier-credentials", "croupier-tls")
+    upgrade({})
+    kubectl("rollout", "restart", "statefulset/ps", "deployment/worker")
+    kubectl("rollout", "status", "statefulset/ps", TIMEOUT)
+    unchanged = {key for key, text in secrets().items() if text == before[key]}
+    assert unchanged == {"server-name", "other-names"}
+    kubectl.copy_credentials(folder)
+    with kubectl.forwarded(folder) as (client, _):
+        eventually(lambda: list(client.workers()))
+
+
 def start_minio(folder):
     (context := folder / "minio").mkdir()
     shutil.copy(shutil.which("minio", path=TOOLS), context)

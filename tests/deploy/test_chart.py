@@ -100,7 +100,7 @@ def test_the_certificate_is_as_the_command_would_make_it():
     names = ["PS.example.com", "10.0.0.7", "fd00::7"]
     secret = render(credentials={"tlsNames": names})["Secret/croupier-tls"]
     files = {name: base64.b64decode(text) for name, text in secret["data"].items()}
-    authority = certificates.KeyPair.from_pem(files["croupier-authority.pem"])
+    authority = certificates.KeyPair.from_pem(files[certificates.RENEWAL_FILE])
     leaf = certificates.KeyPair.from_pem(files["tls.key"] + files["tls.crt"]).certificate
     leaf.verify_directly_issued_by(authority.certificate)
     assert set(certificates.names_in(leaf)) == set(certificates.leaf_names(names, "team"))
