@@ -29,6 +29,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     model: Any = None
     l2: float | None = None
+    l1: float | None = None
     lr: float | None = None
     epochs: int | None = None
     batch_size: int | None = None

@@ -21,7 +21,7 @@ from croupier.job.plan import Plan
 Space = dict[str, BaseDistribution]
 _SET = "set."
 # Options that leave the rows as they were read. The first take fractions.
-_REAL = ("lr", "l2", "weight_decay", "momentum", "clip", "outer_lr", "outer_momentum")
+_REAL = ("lr", "l2", "l1", "weight_decay", "momentum", "clip", "outer_lr", "outer_momentum")
 _OTHERS = (
     "batch_size",
     "epochs",

@@ -33,6 +33,8 @@ def answers(model, rows):
         ("mlp:5", 2, 1),
         ("mlp:5,4", 3, 0.01),
         ("mlp:5", 0, 1),
+        ("fm:2", 3, 0.1),
+        ("fm:2", 0, 1),
     ],
 )
 def test_the_documented_code_serves_a_saved_model(tmp_path, name, classes, density):
@@ -42,7 +44,8 @@ def test_the_documented_code_serves_a_saved_model(tmp_path, name, classes, densi
     result = train_here(data, data, model=name, epochs=2, out=tmp_path)
     header, tensors = read(tmp_path / "model.safetensors")
     model = croupier.load(tmp_path)
-    assert (header["format"], header["kind"], header["labels"]) == (1, "model", model.labels)
+    assert header["format"] == (2 if "fm" in name else 1)
+    assert (header["kind"], header["labels"]) == ("model", model.labels)
     np.testing.assert_allclose(serve(header, tensors, X), answers(model, X), rtol=1e-5)
     assert documented_hash(tensors) == result.weights_sha256
     score = "test_log_loss" if classes else "test_rmse"

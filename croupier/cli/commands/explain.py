@@ -35,7 +35,7 @@ def command(
     out: Location | None,
     as_json: bool,
 ) -> None:
-    """List the columns and values that matter most to the linear model MODEL.
+    """List the columns and values that matter most to MODEL, a linear or factorization model.
 
     DATA shows how much each column varies. By default it is the training data, if that is still there.
     """

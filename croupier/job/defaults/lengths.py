@@ -18,7 +18,7 @@ _STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 1000, 5_000_000
 # Rare features are learnt by heart in a second pass.
 _SPARSE_ROWS_TO_SEE = 1_000_000
 _ADAGRAD_PRIOR_ROWS = 4
-# A factorization machine's factors need several passes to grow. docs/embeddings.md has the measurements.
+# A factorization machine's factors need several passes to grow.
 _FM_STEPS_PER_EPOCH, _FM_LEAST_STEPS, _FM_EPOCHS, _FM_MOST_EPOCHS = 500, 2000, 8, 100
 _FM_ROWS_TO_SEE, _FM_PRIOR_ROWS, _FM_L2_ROWS = 4_000_000, 1, 8
 
