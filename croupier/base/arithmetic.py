@@ -10,6 +10,7 @@ from math import factorial, floor, frexp, inf, nan, pi, sqrt
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.intrinsics import LANES, multiply_tile
 from croupier.base.kernels import INT, REALS, REALS_OUT, index, kernel, subroutine
 
 # ln 2 in two parts. The first is so short that its product with an exponent is exact.
@@ -95,26 +96,20 @@ def multiply(left: Array, down: int, across: int, right: Array, width: int, out:
 
     The left matrix has left[i * down + j * across] in row i and column j.
     """
-    rows, terms, wide, step = len(out) // width, len(right) // width, index(width), index(across)
-    # Four rows by two columns at a time, so that eight sums are under way. The last may be done twice.
-    for first in range(0, rows, 4):
-        i0, i1 = first, min(first + 1, rows - 1)
-        i2, i3 = min(first + 2, rows - 1), min(first + 3, rows - 1)
-        a0, a1, a2, a3 = index(i0 * down), index(i1 * down), index(i2 * down), index(i3 * down)
-        for k in range(0, width - 1, 2):
-            s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = 0.0
-            for j in range(index(terms)):
-                y, z, at = right[j * wide + index(k)], right[j * wide + index(k + 1)], j * step
-                x0, x1, x2, x3 = left[a0 + at], left[a1 + at], left[a2 + at], left[a3 + at]
-                s0, s1, s2, s3 = s0 + x0 * y, s1 + x1 * y, s2 + x2 * y, s3 + x3 * y
-                t0, t1, t2, t3 = t0 + x0 * z, t1 + x1 * z, t2 + x2 * z, t3 + x3 * z
-            for i, s, t in (i0, s0, t0), (i1, s1, t1), (i2, s2, t2), (i3, s3, t3):
-                out[index(i * width + k)], out[index(i * width + k + 1)] = s, t
-        if width % 2:
+    rows, terms = len(out) // width, len(right) // width
+    # Four rows at a time, so that four sums are under way. The last rows and columns may be done twice.
+    for i0 in range(0, rows, 4):
+        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+        a0, a1, a2, a3 = starts = i0 * down, i1 * down, i2 * down, i3 * down
+        for column in range(0, width, LANES if width >= LANES else 1):
+            k = min(column, width - LANES) if width >= LANES else column
+            o0, o1, o2, o3 = places = i0 * width + k, i1 * width + k, i2 * width + k, i3 * width + k
+            if width >= LANES:
+                multiply_tile(left, starts, across, right, k, width, terms, out, places)
+                continue
             s0 = s1 = s2 = s3 = 0.0
-            for j in range(index(terms)):
-                y, at = right[j * wide + index(width - 1)], j * step
-                s0, s1 = s0 + left[a0 + at] * y, s1 + left[a1 + at] * y
-                s2, s3 = s2 + left[a2 + at] * y, s3 + left[a3 + at] * y
-            for i, s in (i0, s0), (i1, s1), (i2, s2), (i3, s3):
-                out[index(i * width + width - 1)] = s
+            for j in range(terms):
+                y, at = right[index(j * width + k)], j * across
+                s0, s1 = s0 + left[index(a0 + at)] * y, s1 + left[index(a1 + at)] * y
+                s2, s3 = s2 + left[index(a2 + at)] * y, s3 + left[index(a3 + at)] * y
+            out[index(o0)], out[index(o1)], out[index(o2)], out[index(o3)] = s0, s1, s2, s3

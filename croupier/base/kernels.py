@@ -5,12 +5,13 @@ stays off: it would let the compiler reorder sums. No kernel checks bounds.
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial
-from importlib import import_module
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
+
+from croupier.base.intrinsics import import_numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SUBROUTINES: list[Callable[..., Any]] = []  # that Numba has not yet been told of
@@ -31,43 +32,10 @@ BYTES, BYTES_OUT = _vector("uint8"), _vector("uint8", readonly=False)
 index = np.uint64  # spares each look-up Numba's check for a negative index
 
 
-def prefetch(array: Any, place: Any) -> None:
-    """In a kernel: starts to load array[place] into the processor's cache. Any place is safe."""
-
-
-def popcount(word: Any) -> int:
-    """In a kernel: how many bits of a uint64 are set."""
-    return int(word).bit_count()
-
-
 def subroutine(function: F) -> F:
     """A plain function that kernels may call too."""
     _SUBROUTINES.append(function)
     return function
-
-
-@cache
-def _numba() -> Any:
-    """Numba, once it has been told how to compile `prefetch` and `popcount`."""
-    numba, ir = import_module("numba"), import_module("llvmlite.ir")
-    extending = import_module("numba.extending")
-    extending.type_callable(prefetch)(lambda _: lambda array, place: numba.void)
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, arguments[1:]), pointer)
-        form = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        intrinsic = builder.module.declare_intrinsic("llvm.prefetch", [pointer], form)
-        builder.call(intrinsic, [address, number(0), number(3), number(1)])  # read, keep, data
-        return context.get_dummy_value()
-
-    extending.lower_builtin(prefetch, numba.types.Array, numba.types.Integer)(lower)
-    extending.type_callable(popcount)(lambda _: lambda word: numba.uint64)
-    extending.lower_builtin(popcount, numba.uint64)(
-        lambda _, builder, __, each: builder.ctpop(*each)
-    )
-    return numba
 
 
 class Kernel:
@@ -78,7 +46,7 @@ class Kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        numba = _numba()
+        numba = import_numba()
         while _SUBROUTINES:
             numba.extending.register_jitable(error_model="numpy")(_SUBROUTINES.pop())
         compiler = partial(numba.njit, [self._signature], nogil=True, error_model="numpy")

@@ -1,8 +1,11 @@
 """The picture of a job's learning curves that `--out` gets."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
 from math import nan
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from croupier.models.metrics import Metrics, own_metrics
@@ -56,6 +59,17 @@ def curves_figure(history: Sequence[Metrics], spec: Mapping[str, Any]) -> "Figur
     if "train_accuracy" in last:
         row[1].yaxis.set_major_formatter(PercentFormatter(1))
     return figure
+
+
+def import_matplotlib_meanwhile() -> None:
+    """For a process that will only wait until it draws. A failure comes again then, and is reported."""
+
+    def load() -> None:
+        with suppress(Exception):
+            import_module("matplotlib.figure")
+            import_module("matplotlib.backends.backend_agg")
+
+    Thread(target=load).start()
 
 
 def draw_curves(path: Path, history: Sequence[Metrics], spec: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from tempfile import mkdtemp
@@ -53,7 +53,7 @@ class Description:
         return self.encoding.get("kind") == "table"
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        return json.dumps(vars(self), sort_keys=True)
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "Description":
@@ -268,7 +268,7 @@ class DatasetWriter(ExitStack[None]):
             "arrays": dtypes,
             "bytes": {name: (self._folder / name).stat().st_size for name in dtypes},
             "sha256": digests,
-            "description": asdict(description),
+            "description": vars(description),
         }
         # Renamed into place, so that a reader never sees half of the file.
         (partial := self._folder / f".{INFO}").write_text(json.dumps(info))

@@ -9,6 +9,7 @@ from typing import Any, Literal, Never
 
 from croupier.base.scratch import scratch_folder
 from croupier.base.stores import Address, location
+from croupier.client.curves import import_matplotlib_meanwhile
 from croupier.client.display import display
 from croupier.client.observer import Observer
 from croupier.client.out_folder import check_out_folder, finish_saving
@@ -154,6 +155,8 @@ def train(
                 result = state.unsaved_result(request.setup)
             if result is None:
                 engine = engine or start_engine()
+                if out and workers != 0:
+                    import_matplotlib_meanwhile()
                 result = engine.run(submission, name if address else LOCAL_JOB, progress)
                 if state:
                     state.finish(result)

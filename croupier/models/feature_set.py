@@ -7,6 +7,7 @@ them in ascending order, in which the master finds their weights fastest.
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.intrinsics import popcount
 from croupier.base.kernels import (
     INDICES,
     INDICES_OUT,
@@ -16,7 +17,6 @@ from croupier.base.kernels import (
     compile_now,
     index,
     kernel,
-    popcount,
 )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.intrinsics import prefetch
 from croupier.base.kernels import (
     FLAG,
     INDICES,
@@ -25,7 +26,6 @@ from croupier.base.kernels import (
     compile_now,
     index,
     kernel,
-    prefetch,
 )
 from croupier.data.dataset import DamagedRowsError, Dataset
 from croupier.data.rows import Csr, Features, Rows, as_sparse, concatenate
@@ -91,7 +91,8 @@ def _sum_gradients(
 ) -> None:
     """Sums one tree node, whose m-th shard is rows bounds[m] to bounds[m + 1]: see `Tree.additions`."""
     wide, bias, depth = index(width), index(len(out) - width), 0
-    stack = np.empty((additions.max(), len(out)))  # `out` is its bottom
+    # `out` is the stack's bottom. A local step, with its one shard, would feel an allocation.
+    stack = np.empty((additions.max(), len(out))) if len(additions) > 1 else out.reshape(1, -1)
     for shard in range(len(additions)):
         sums = stack[depth - 1] if depth else out
         sums[:] = 0

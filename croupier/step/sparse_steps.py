@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.intrinsics import prefetch
 from croupier.base.kernels import (
     FLAG,
     INDICES,
@@ -27,7 +28,6 @@ from croupier.base.kernels import (
     function,
     index,
     kernel,
-    prefetch,
 )
 from croupier.models.feature_set import FeatureSet
 from croupier.models.sparse_linear import OUTPUTS, SUM_GRADIENTS, SparseBatch, SparseLinear
@@ -201,21 +201,34 @@ def _descend(
     `places` says where each column stands in the step's gradient, from 1. It is all zero before and after.
     """
     wide, bias, loss = index(width), len(weights) - outputs, 0.0
-    no_addition, own = np.zeros(1, np.int64), np.empty(len(columns), np.int32)
+    no_addition, every, own = (
+        np.zeros(1, np.int64),
+        np.zeros(2, np.int64),
+        np.empty(len(columns), np.int32),
+    )
+    most = 0  # entries in a step
+    for step in range(len(step_sizes)):
+        most = max(most, offsets[bounds[step + 1]] - offsets[bounds[step]])
+    touched, room = np.empty(most + 1, np.int32), min(most * width, bias) + outputs
+    all_pulled, all_gradient, all_positions = (
+        np.empty(room),
+        np.empty(room),
+        np.empty(room, np.int64),
+    )
     for step in range(len(step_sizes)):
         first, last = bounds[step], bounds[step + 1]
         if first == last:
             continue
         # The step's few features are numbered afresh, so that its arithmetic stays in the cache.
-        touched, count = np.empty(offsets[last] - offsets[first] + 1, np.int32), 0
+        count = 0
         for entry in range(index(offsets[first]), index(offsets[last])):
             column = index(columns[entry])
             touched[index(count)], known = column, places[column]
             count += known == 0
-            places[column] = known + (known == 0) * count
-            own[entry] = places[column] - 1
+            places[column] = known = known + (known == 0) * count
+            own[entry] = known - 1
         size = count * width + outputs
-        pulled, positions, scale = np.empty(size), np.empty(size, np.int64), scales[0]
+        pulled, positions, scale = all_pulled[:size], all_positions[:size], scales[0]
         for k in range(wide):
             for place in range(count):
                 at, to = index(touched[place]) * wide + k, index(place) * wide + k
@@ -225,7 +238,7 @@ def _descend(
         for k in range(outputs):
             positions[count * width + k], pulled[count * width + k] = bias + k, weights[bias + k]
 
-        rows, gradient = offsets[first : last + 1], np.empty(size)
+        rows, gradient = offsets[first : last + 1], all_gradient[:size]
         slopes = outputs_of(rows, own, entries, pulled, width, outputs)
         losses = differentiate(slopes, targets[first:last])
         for row in range(last - first):
@@ -233,7 +246,7 @@ def _descend(
             loss += row_weight * losses[row]
             for k in range(outputs):
                 slopes[row * outputs + k] *= row_weight
-        every = np.array([0, last - first])
+        every[1] = last - first
         sum_gradients(
             rows, own, entries, pulled, slopes, width, outputs, intercept, every, no_addition, gradient
         )  # fmt: skip

@@ -80,6 +80,8 @@ def hashes():
     for form, density in ("dense", 1), ("sparse", 0.15):
         for model in "logistic", "softmax", "linear", "poisson", "fm:5":
             yield f"{form} {model}", train(arrays(model, density), model=model)
+        X, amounts = arrays("linear", density)
+        yield f"{form}, eleven classes", train((X, amounts * 9 // 1 % 11), model="softmax")
         data = arrays("softmax", density)
         for name, options in OPTIONS.items():
             yield f"{form}, {name}", train(data, **options)

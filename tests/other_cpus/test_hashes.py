@@ -35,7 +35,7 @@ def test_the_functions_at_their_edges():
 
 def test_a_product_adds_its_terms_in_order():
     generator = np.random.default_rng(0)
-    for rows, terms, width in np.ndindex(7, 4, 6):
+    for rows, terms, width in np.ndindex(7, 4, 19):
         left, right = (
             generator.normal(size=(rows, terms)),
             generator.normal(size=(terms, width + 1)),
