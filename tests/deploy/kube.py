@@ -1,6 +1,6 @@
 """A namespace on the cluster of kubectl's current context.
 
-CROUPIER_LOAD_IMAGE is the command that copies an image to the cluster's nodes.
+CROUPIER_LOAD_IMAGE is the command that copies images to the cluster's nodes.
 """
 
 import json
@@ -17,15 +17,11 @@ from tests.support import free_port
 TIMEOUT = f"--timeout={PATIENCE_S}s"
 
 
-def load_image(image):
-    run(*shlex.split(os.environ.get("CROUPIER_LOAD_IMAGE", "kind load docker-image")), image)
-
-
 @cache
 def load_images():
     build_images()
-    load_image(IMAGE)
-    load_image(WORKER_IMAGE)
+    load = shlex.split(os.environ.get("CROUPIER_LOAD_IMAGE", "kind load docker-image"))
+    run(*load, IMAGE, WORKER_IMAGE)
 
 
 class Namespace:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.deploy.containers import (
     run,
     undisturbed_hash,
 )
-from tests.deploy.kube import TIMEOUT, Namespace, load_image
+from tests.deploy.kube import TIMEOUT, Namespace
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE_S)
 kubectl = Namespace("croupier-helm")
@@ -108,19 +109,21 @@ def test_deleting_the_secrets_replaces_them(folder):
         eventually(lambda: list(client.workers()))
 
 
-def start_minio(folder):
-    (context := folder / "minio").mkdir()
-    shutil.copy(shutil.which("minio", path=TOOLS), context)
-    (context / "Dockerfile").write_text(f"FROM {IMAGE}\nCOPY minio /usr/local/bin/\n")
-    run("docker", "build", "--tag", image := "croupier-test-minio:1", context)
-    load_image(image)
+def start_minio():
+    """Its program is copied into a pod of Croupier's image, so no other image is needed."""
     variables = STORAGE | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     variables["MINIO_ROOT_USER"] = STORAGE["AWS_ACCESS_KEY_ID"]
     variables["MINIO_ROOT_PASSWORD"] = STORAGE["AWS_SECRET_ACCESS_KEY"]
     options = [f"--env={name}={value}" for name, value in variables.items()]
-    server = ["minio", "server", "/tmp/data"]
-    kubectl("run", "minio", f"--image={image}", "--port=9000", "--expose", *options, "--", *server)
+    server = [
+        "sh",
+        "-c",
+        "until [ -e /tmp/copied ]; do sleep 1; done; exec /tmp/minio server /tmp/data",
+    ]
+    kubectl("run", "minio", f"--image={IMAGE}", "--port=9000", "--expose", *options, "--", *server)
     kubectl.await_pod("minio")
+    kubectl("cp", Path(shutil.which("minio", path=TOOLS)).resolve(), "minio:/tmp/minio")
+    kubectl("exec", "minio", "--", "sh", "-c", "chmod +x /tmp/minio && touch /tmp/copied")
 
 
 def with_storage(code, **options):
@@ -130,7 +133,7 @@ def with_storage(code, **options):
 
 
 def test_the_nightly_job_reads_and_writes_object_storage(folder):
-    start_minio(folder)
+    start_minio()
     eventually(lambda: with_storage("s3.create_dir('team'); print('made')", input="", check=False))
     write = "file = s3.open_output_stream('team/rows/0.csv'); file.write(sys.stdin.buffer.read())"
     with_storage(f"{write}; file.close()", input=ROWS)
