@@ -68,9 +68,11 @@ def main(log_format: str, log_level: str, cache_dir: Path | None, **options: Any
     except InputError as error:
         raise click.UsageError(str(error)) from None
 
-    def work(cache: Path, activity: Activity, death: Death | None) -> int:
+    def work(cache: Path, activity: Activity, death: Death | None, stop: int) -> int:
         from worker.connection import work_forever  # the supervisor itself stays small
+        from worker.presence import exit_when_stopped
 
+        exit_when_stopped(stop)
         return work_forever(settings, cache, activity, death)
 
     try:

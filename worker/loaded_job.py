@@ -15,6 +15,7 @@ from croupier.rpc.codec import PullDecoder, encode_push
 from croupier.rpc.frames import Payload
 from croupier.rpc.segments import attach, slot_bytes
 from croupier.step.exchange import Pull, Push
+from croupier.step.probe import arithmetic_class
 from croupier.step.replica import Batch
 from croupier.v1.worker_pb2 import FromWorker, ToWorker
 from worker.leases import Leases
@@ -44,6 +45,10 @@ class LoadedJob:
         self._dtype = plan.signature.dtype
         self._shared_weights: Array = np.empty(0)
         self._shared_pushes: Array = np.empty(0)
+
+    def probe(self) -> str:
+        replica = self._replica
+        return arithmetic_class(replica.model, replica.order, self.source, self.plan.spec.selects)
 
     def answer(self, task: ToWorker, payload: Payload) -> Answer:
         began, self._next_to_prepare = perf_counter(), None

@@ -21,8 +21,9 @@ def fork(work: Callable[[], int]) -> int:
         os._exit(1)
 
 
-def wait_or_kill(child: int, stops: Sequence[int]) -> int | None:
-    """Returns its exit status, or None if it was killed since one of `stops` became readable.
+def wait_or_kill(child: int, stops: Sequence[int], grace_s: float = 0.0) -> int | None:
+    """Returns its exit status, or None if it was still there when one of `stops` became readable.
+    It then has `grace_s` to end by itself.
 
     It waits for SIGCHLD and not for a pipe to close, since a grandchild could hold that open.
     """
@@ -32,6 +33,7 @@ def wait_or_kill(child: int, stops: Sequence[int]) -> int | None:
         stopping = False
         while not (ended := os.waitpid(child, os.WNOHANG))[0]:
             if stopping:
+                select.select([woken], [], [], grace_s)
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
                 return None

@@ -5,9 +5,10 @@ import logging
 import sys
 import traceback
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -28,6 +29,7 @@ from worker.cache import RowCache
 from worker.downloads import ConnectionLostError, Downloader, StaleRequestError
 from worker.isolation import ForkServer, IsolatedJob
 from worker.loaded_job import Answer, LoadedJob
+from worker.presence import Reporter
 from worker.settings import Settings
 from worker.sources import DealtRows, whole_data
 
@@ -62,6 +64,7 @@ class Session:
         self._stub = stub
         self._metadata = metadata
         self._worker_id = 0
+        self._reporter = Reporter(stub, metadata, resources.settings.instance)
         # All by job. Tickets are those of the OPEN messages.
         self._jobs: dict[int, LoadedJob] = {}
         self._tickets: dict[int, int] = {}
@@ -73,6 +76,11 @@ class Session:
         self._masters_datasets: Path | None = None
 
     async def run(self, welcome: ToWorker) -> None:
+        # A job's own process has no number, and leaves the reports to its worker.
+        with self._reporter.reporting() if welcome.worker else nullcontext():
+            await self._serve(welcome)
+
+    async def _serve(self, welcome: ToWorker) -> None:
         self._worker_id = welcome.worker
         if self._resources.settings.shared_memory and welcome.HasField("probe"):
             with suppress(OSError):  # another host, so gRPC carries the tensors
@@ -135,17 +143,38 @@ class Session:
         async with self._writing:
             for frame in frames(message, parts):
                 await self._call.write(frame)
+                self._reporter.spoke_at = monotonic()
 
     async def _report(self, message: FromWorker) -> None:
         """From outside the compute loop, which finds a broken connection by itself."""
         with suppress(grpc.RpcError, asyncio.InvalidStateError, grpc.aio.BaseError):
             await self._send(message, [])
 
+    def _use_threads(self, threads: int) -> None:
+        if threads != self._resources.threads:
+            self._resources.threads = threads
+            threadpool_limits(threads)
+
+    def _probe(self, job: int, loaded: LoadedJob) -> str:
+        """On the compute loop, since BLAS has one number of threads for the whole process."""
+        activity = self._resources.activity
+        self._use_threads(loaded.plan.spec.threads)
+        activity.mark(Activity.COMPUTING, job, kind=ToWorker.OPEN)
+        try:
+            return loaded.probe()
+        finally:
+            activity.mark(Activity.COMPUTING)
+
+    def _unloaded_for_damage(self, job: int, error: DamagedRowsError) -> FromWorker:
+        log.warning("%s. Loading the job again", error)
+        self._resources.cache.discard(error.folder)
+        reply = FromWorker(kind=FromWorker.UNLOADED, job=job, ticket=self._tickets[job])
+        reply.masters_rows_damaged = error.folder.parent == self._masters_datasets
+        return reply
+
     def _answer(self, task: ToWorker, payload: Payload) -> Answer:
         resources, job, loaded = self._resources, task.job, self._jobs[task.job]
-        if loaded.plan.spec.threads != resources.threads:
-            resources.threads = loaded.plan.spec.threads
-            threadpool_limits(resources.threads)
+        self._use_threads(loaded.plan.spec.threads)
         resources.activity.mark(
             Activity.COMPUTING, job, task.step, task.kind, loaded.lone_shard(task)
         )
@@ -154,10 +183,7 @@ class Session:
         except ConnectionLostError:
             raise
         except DamagedRowsError as error:
-            log.warning("%s. Loading the job again", error)
-            resources.cache.discard(error.folder)
-            reply = FromWorker(kind=FromWorker.UNLOADED, job=job, ticket=self._tickets[job])
-            reply.masters_rows_damaged = error.folder.parent == self._masters_datasets
+            reply = self._unloaded_for_damage(job, error)
             self._close(job)
             return reply, []
         except BaseException as error:  # a user's code may raise anything
@@ -171,10 +197,12 @@ class Session:
         reply = FromWorker(kind=FromWorker.READY, job=opening.job, ticket=opening.ticket)
         try:
             loop = asyncio.get_running_loop()
-            self._jobs[opening.job], ready = await loop.run_in_executor(
-                self._resources.loader, self._load, opening
-            )
+            loaded, ready = await loop.run_in_executor(self._resources.loader, self._load, opening)
+            ready.arithmetic = self._probe(opening.job, loaded)
+            self._jobs[opening.job] = loaded
             reply.ready.CopyFrom(ready)
+        except DamagedRowsError as error:
+            reply = self._unloaded_for_damage(opening.job, error)
         except StaleRequestError:
             return
         except ConnectionLostError:

@@ -23,11 +23,14 @@ REFUSED = 78  # the child's exit status when trying again cannot help
 _RESTART_PAUSE_S, _IDLE_RESTART_PAUSE_S = 0.05, 1.0
 # After this many crashes while idle, a local cluster's worker gives up, and its command fails.
 _LOCAL_IDLE_DEATHS = 5
+# How long a child that is stopped may take to tell the master so.
+_FAREWELL_S = 0.5
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[Path, Activity, Death | None], int]
+# The last argument is a descriptor that becomes readable when the worker is stopped.
+Work = Callable[[Path, Activity, Death | None, int], int]
 
 
 def supervise(work: Work, cache_root: Path | None, tethered: bool) -> int:
@@ -39,9 +42,8 @@ def supervise(work: Work, cache_root: Path | None, tethered: bool) -> int:
     with scratch_folder(cache_root) as cache:
         while True:
             activity = Activity()
-            status = _run_child(work, cache, activity, death, stops)
-            # A signal to the whole process group may reach the child first.
-            if status is None or -status in _STOP_SIGNALS:
+            status = _run_child(work, cache, activity, death, stops, 0 if tethered else _FAREWELL_S)
+            if status is None or select.select(stops, [], [], 0)[0]:
                 log.info("Stopped. The master hands this worker's shards to others")
                 return 0
             if status == REFUSED:
@@ -64,24 +66,33 @@ def _handled_signals() -> list[signal.Signals]:
 
 
 def _run_child(
-    work: Work, cache: Path, activity: Activity, death: Death | None, stops: list[int]
+    work: Work,
+    cache: Path,
+    activity: Activity,
+    death: Death | None,
+    stops: list[int],
+    grace_s: float,
 ) -> int | None:
-    """On a stop request the child is killed: it has no state, and its shards are reassigned."""
+    """On a stop request the child ends at once: it has no state, and its shards are reassigned."""
     parent_gone, parent_alive = os.pipe()
 
     def leave() -> None:
         shutil.rmtree(cache, ignore_errors=True)
         os._exit(0)
 
-    def be_child() -> int:
-        os.close(parent_alive)
+    def drop_handlers() -> None:
         for number in _handled_signals():
             signal.signal(number, signal.SIG_DFL)
+
+    def be_child() -> int:
+        os.close(parent_alive)
+        # It keeps the handlers, to outlive a signal to the whole process group. Its children do not.
+        os.register_at_fork(after_in_child=drop_handlers)
         when_closed(parent_gone, leave)
-        return work(cache, activity, death)
+        return work(cache, activity, death, stops[0])
 
     try:
-        return wait_or_kill(fork(be_child), stops)
+        return wait_or_kill(fork(be_child), stops, grace_s)
     finally:
         os.close(parent_gone)
         os.close(parent_alive)

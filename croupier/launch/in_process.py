@@ -19,13 +19,23 @@ from croupier.data.source import WholeData
 from croupier.errors import InputError, StorageError
 from croupier.models.base import ModelSetup
 from croupier.models.catalog import borrowed_process
+from croupier.step.probe import arithmetic_class
 from croupier.step.replica import Replica
+from croupier.training.arithmetic import describe_machine
 from croupier.training.attachments import open_attachments
 from croupier.training.folder import JobFolder
 from croupier.training.lifecycle import Lifecycle, plan_job
 from croupier.training.state import Phase
 
 _PROGRESS_EVERY_S = 0.2
+
+
+def _check_class(ours: str, so_far: list[str]) -> None:
+    if so_far and ours != so_far[0]:
+        raise InputError(
+            f"--one-arithmetic: the run began in the arithmetic class {so_far[0]}, and this machine "
+            f"is of class {ours}. Resume it on the first, or without that option"
+        )
 
 
 @dataclass(frozen=True)
@@ -53,12 +63,15 @@ class InProcess:
             job = Lifecycle(folder, plan, open_attachments(plan, data.train, files))
             if refusal := job.training.record.refusal(model.version, model.digests):
                 raise InputError(f"--resume: the model has changed since the run began: {refusal}")
-            job.training.record.computed_in(
-                describe_environment(self.setup.device) | model.libraries
-            )
-            order = plan.order(job.training.sequences)
+            environment = describe_environment(self.setup.device) | model.libraries
+            order, source = plan.order(job.training.sequences), WholeData(data.by_split)
             with threadpool_limits(plan.spec.threads):
-                self._train(job, plan.replica(model, order, WholeData(data.by_split)), observer)
+                probed = arithmetic_class(model, order, source, plan.spec.selects)
+                environment, arithmetic = describe_machine(plan, environment, probed)
+                if submission.scheduling.one_arithmetic:
+                    _check_class(arithmetic, job.training.record.arithmetic_classes)
+                job.training.record.computed_in(environment, arithmetic)
+                self._train(job, plan.replica(model, order, source), observer)
             try:
                 job.store_result()
             except (StorageError, OSError):  # the temporary folder may be on another disk

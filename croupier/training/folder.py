@@ -8,12 +8,14 @@ import json
 import logging
 import shutil
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from croupier.base.arrays import Array
+from croupier.base.environment import blas_class
 from croupier.base.formats import NewerFormatError, check_format
 from croupier.base.tensorfile import (
     Bundle,
@@ -23,6 +25,8 @@ from croupier.base.tensorfile import (
 )
 from croupier.errors import StorageError
 from croupier.job.plan import Plan
+from croupier.training.arithmetic import planning_reaches_weights
+from croupier.training.roster import Roster, fallback_steps
 
 STATE, REPORT = "state.safetensors", "report.json"
 STATE_KIND = "state"
@@ -41,6 +45,15 @@ def read_report(path: Path) -> dict[str, Any]:
         raise StorageError(f"{path} is damaged: {error}") from error
 
 
+def _step_of(checkpoint: Path) -> int:
+    step = checkpoint.stem.partition("-")[2]
+    return int(step) if step.isdecimal() else 0
+
+
+def _first_answers(snapshot: Bundle) -> dict[str, int]:
+    return dict(snapshot.facts.get("ledger", {}).get("first_answers", {}))
+
+
 class JobFolder:
     def __init__(self, state_dir: Path, name: str) -> None:
         # A hash, so that no name can point outside the state folder.
@@ -48,9 +61,20 @@ class JobFolder:
         self.plan_file = self.path / "plan.safetensors"
         # A model's frozen tensors, written once for all the checkpoints.
         self._frozen_file = self.path / "frozen.safetensors"
+        self._roster_file = self.path / "roster.json"
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster.read(self._roster_file)
+
+    def write_roster(self) -> None:
+        self.roster.write(self._roster_file)
 
     def write_plan(self, plan: Plan) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
+        if not self._checkpoints():  # so this process has made the plan
+            self.roster = Roster(planned_with=blas_class() * planning_reaches_weights(plan))
+            self.write_roster()
         write_bundle(self.plan_file, "plan", plan.to_bundle())
         sync(self.path.parent)
 
@@ -72,8 +96,7 @@ class JobFolder:
 
     def saved_step(self) -> int:
         """That of the newest checkpoint, without reading it."""
-        steps = (path.stem.partition("-")[2] for path in self._checkpoints())
-        return next((int(step) for step in steps if step.isdecimal()), 0)
+        return max(map(_step_of, self._checkpoints()), default=0)
 
     def saved_model_bytes(self) -> int:
         """The size of the newest checkpoint's float32 weights, without reading them. 0 if unknown."""
@@ -91,17 +114,27 @@ class JobFolder:
     def write_checkpoint(self, snapshot: Bundle) -> None:
         path = self.path / f"checkpoint-{snapshot.facts['step']:016d}.safetensors"
         write_bundle(path, "checkpoint", snapshot)
-        for old in self._checkpoints()[_CHECKPOINTS_KEPT:]:
-            old.unlink()
+        saved = self._checkpoints()
+        kept = fallback_steps(list(map(_step_of, saved)), _first_answers(snapshot).values())
+        for old in saved[_CHECKPOINTS_KEPT:]:
+            if _step_of(old) not in kept:
+                old.unlink()
 
     def read_checkpoint(self) -> Bundle | None:
-        """The newest sound one. Replay from any of them, or from none, gives the same bits."""
+        """The newest that is sound, and owes nothing to a worker that has been dropped.
+
+        Replay from any of them, or from none, gives the same bits.
+        """
         for unfinished in self.path.glob(".*"):  # writes that a kill cut short
             unfinished.unlink()
-        newer = None
+        newer, roster = None, self.roster
         for path in self._checkpoints():
             try:
-                return read_bundle(path, "checkpoint")
+                snapshot = read_bundle(path, "checkpoint")
+                if not roster.distrusts(_first_answers(snapshot)):
+                    return snapshot
+                del snapshot
+                path.unlink()
             except NewerFormatError as error:  # or the damage is to the format's number
                 newer = error
             except StorageError as error:

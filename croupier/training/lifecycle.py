@@ -19,11 +19,12 @@ from croupier.errors import StorageError
 from croupier.inference.modelfile import KIND, MODEL, weights_sha256
 from croupier.job.plan import Plan
 from croupier.job.spec import JobSpec
+from croupier.training.arithmetic import describe_mix
 from croupier.training.attachments import AttachmentFiles, Attachments, make_plan
 from croupier.training.delivery import model_bundle, unfinished_bundle
 from croupier.training.folder import REPORT, REPORT_FORMAT, STATE, STATE_KIND, JobFolder
 from croupier.training.state import Phase, Training
-from croupier.training.warnings import warnings
+from croupier.training.warnings import audit_warnings, warnings
 
 _CHECKPOINT_EVERY_S = 2.0
 # A very large model is written less often, so that writing takes a fifth of the time at most.
@@ -46,7 +47,7 @@ class Lifecycle:
         place: Callable[[Array], Array] = np.array,
     ) -> None:
         """Slow. It goes on from the newest sound checkpoint."""
-        self.folder = folder
+        self.folder, self._roster = folder, folder.roster
         self.training = Training(plan, attachments, place)
         self._frozen_is_stored = False
         if snapshot := folder.read_checkpoint():
@@ -109,7 +110,8 @@ class Lifecycle:
 
     def _write_report(self, digest: str) -> None:
         training = self.training
-        plan, record = training.plan, training.record
+        plan, record, roster = training.plan, training.record, self._roster
+        closing = warnings(plan, training.delivered_metrics()) if digest else []
         job = {
             "format": REPORT_FORMAT,
             "spec": asdict(plan.spec),
@@ -118,7 +120,7 @@ class Lifecycle:
             "validation_dataset": plan.validation_dataset,
             "selection": asdict(training.selection),
             "ending": training.ending(),
-            "warnings": warnings(plan, training.delivered_metrics()) if digest else [],
+            "warnings": closing + audit_warnings(record, roster),
             "rows": plan.rows,
             "features": plan.signature.features,
             "labels": plan.signature.labels,
@@ -130,8 +132,17 @@ class Lifecycle:
             "weights_sha256": digest,
             "model_version": record.model_version,
             "environments": record.environments,
-            # On a mix of CPUs or libraries, another run may differ in the last bits.
-            "mixed_environments": len(record.environments) > 1,
+            "arithmetic_classes": record.arithmetic_classes,
+            # On a mix, another run may differ in the last bits.
+            "mixed_environments": bool(describe_mix(record, roster)),
+            "audits": {
+                "rounds": record.audits,
+                "given_up": record.audits_given_up,
+                "steps": record.audited_steps,
+                "seconds": record.audit_seconds,
+                "dropped_workers": list(roster.dropped),
+                "doubt": record.doubt,
+            },
             "notes": plan.notes + training.traits.notes,
         }
         with replacing(self.folder.path / REPORT) as partial:

@@ -33,6 +33,7 @@ from croupier.step.compression import Compression, PublishedWeights, compile_sch
 from croupier.step.exchange import FirstWeights, Gradient, Kind, Pull, Scores, Summary, Totals
 from croupier.step.lazy import compile_kernels, parameters_class
 from croupier.step.parameters import NotFiniteError, Parameters
+from croupier.step.position import describe_position
 from croupier.training.attachments import Attachments
 from croupier.training.record import RunRecord
 from croupier.training.selection import Selection, first_selection
@@ -335,8 +336,8 @@ class Training:
         return (self.step, weights) if finite else self._last_good
 
     def position(self) -> str:
-        step = self.step - (self.phase is not Phase.STEP and self.step > 0)
-        return f"step {step} (epoch {step // self.plan.geometry.steps_per_epoch}, both from 0)"
+        evaluating = self.phase is not Phase.STEP
+        return describe_position(self.step, self.plan.geometry.steps_per_epoch, evaluating)
 
     def arrays(self) -> dict[str, Array]:
         """The live arrays that the next step depends on, but for the order's."""
@@ -431,7 +432,7 @@ class Training:
             self._last_good = returned.facts["good"], returned.tensors["good"].copy()
 
     def _lease_state(self, tensors: dict[str, Array], **facts: Any) -> Bundle:
-        record = asdict(replace(self.record, environments=[]))
+        record = asdict(replace(self.record, environments=[], first_answers={}))
         facts |= self._position() | {"loss": self.loss, "record": record}
         return Bundle(self.arrays() | self.sequences.state() | tensors, facts)
 

@@ -1,10 +1,12 @@
-"""What a finished job must say of its model: that it is no better than guessing, or too good."""
+"""What a finished job must say of its model: that it is no better than guessing, too good, or in doubt."""
 
 from math import isfinite, nan, sqrt
 
 from croupier.base.wording import listed
 from croupier.job.plan import Plan
 from croupier.models.metrics import Metrics
+from croupier.training.record import RunRecord
+from croupier.training.roster import Roster
 
 # A score beats guessing by more than this many standard errors, though few rows need no more than _WIDEST.
 _ERRORS, _WIDEST = 2, 0.2
@@ -21,6 +23,14 @@ def warnings(plan: Plan, metrics: Metrics) -> list[str]:
             "the time of a prediction, leave it out with --ignore."
         )
     return found
+
+
+def audit_warnings(record: RunRecord, roster: Roster) -> list[str]:
+    found = [
+        f"Warning: worker {name} was dropped, as {reason}. The model rests on no answer of its."
+        for name, reason in roster.dropped.items()
+    ]
+    return found + [f"Warning: this run cannot be repeated: {record.doubt}."] * bool(record.doubt)
 
 
 def _no_better_than_guessing(plan: Plan, metrics: Metrics) -> str:

@@ -406,16 +406,18 @@ class WeightsPiece(_message.Message):
 class Worker(_message.Message):
     __slots__ = ("id", "name", "environment", "shared_memory", "holdings", "tasks", "arithmetic")
     class Holding(_message.Message):
-        __slots__ = ("job", "shards", "reason", "answer_seconds")
+        __slots__ = ("job", "shards", "reason", "answer_seconds", "arithmetic")
         JOB_FIELD_NUMBER: _ClassVar[int]
         SHARDS_FIELD_NUMBER: _ClassVar[int]
         REASON_FIELD_NUMBER: _ClassVar[int]
         ANSWER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
         job: str
         shards: _containers.RepeatedScalarFieldContainer[int]
         reason: str
         answer_seconds: float
-        def __init__(self, job: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ...) -> None: ...
+        arithmetic: str
+        def __init__(self, job: _Optional[str] = ..., shards: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ..., answer_seconds: _Optional[float] = ..., arithmetic: _Optional[str] = ...) -> None: ...
     class EnvironmentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]

@@ -188,7 +188,7 @@ class Crash(_message.Message):
     def __init__(self, job: _Optional[int] = ..., kind: _Optional[_Union[ToWorker.Kind, str]] = ..., step: _Optional[int] = ..., shard: _Optional[int] = ..., cause: _Optional[str] = ..., inconclusive: _Optional[bool] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("shared_memory", "holds_all_rows", "model_version", "libraries", "model_bytes", "digests")
+    __slots__ = ("shared_memory", "holds_all_rows", "model_version", "libraries", "model_bytes", "digests", "arithmetic")
     class LibrariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -209,13 +209,27 @@ class Ready(_message.Message):
     LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     MODEL_BYTES_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     shared_memory: bool
     holds_all_rows: bool
     model_version: str
     libraries: _containers.ScalarMap[str, str]
     model_bytes: int
     digests: _containers.ScalarMap[str, str]
-    def __init__(self, shared_memory: _Optional[bool] = ..., holds_all_rows: _Optional[bool] = ..., model_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., model_bytes: _Optional[int] = ..., digests: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    arithmetic: str
+    def __init__(self, shared_memory: _Optional[bool] = ..., holds_all_rows: _Optional[bool] = ..., model_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., model_bytes: _Optional[int] = ..., digests: _Optional[_Mapping[str, str]] = ..., arithmetic: _Optional[str] = ...) -> None: ...
+
+class Presence(_message.Message):
+    __slots__ = ("instance", "stopping")
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    STOPPING_FIELD_NUMBER: _ClassVar[int]
+    instance: int
+    stopping: bool
+    def __init__(self, instance: _Optional[int] = ..., stopping: _Optional[bool] = ...) -> None: ...
+
+class Noted(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Segment(_message.Message):
     __slots__ = ("pid", "fd", "nonce")

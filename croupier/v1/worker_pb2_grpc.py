@@ -55,6 +55,11 @@ class WorkersStub:
                 request_serializer=croupier_dot_v1_dot_worker__pb2.FetchSequenceRequest.SerializeToString,
                 response_deserializer=croupier_dot_v1_dot_data__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.Report = channel.unary_unary(
+                '/croupier.v1.Workers/Report',
+                request_serializer=croupier_dot_v1_dot_worker__pb2.Presence.SerializeToString,
+                response_deserializer=croupier_dot_v1_dot_worker__pb2.Noted.FromString,
+                _registered_method=True)
 
 
 class WorkersServicer:
@@ -94,6 +99,14 @@ class WorkersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Report(self, request, context):
+        """Only for the timeline, which says whether a worker that has left was stopped, lost or silent.
+        A worker calls it when it is stopped, and whenever it has sent nothing for 4 s.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkersServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -116,6 +129,11 @@ def add_WorkersServicer_to_server(servicer, server):
                     servicer.FetchSequence,
                     request_deserializer=croupier_dot_v1_dot_worker__pb2.FetchSequenceRequest.FromString,
                     response_serializer=croupier_dot_v1_dot_data__pb2.Chunk.SerializeToString,
+            ),
+            'Report': grpc.unary_unary_rpc_method_handler(
+                    servicer.Report,
+                    request_deserializer=croupier_dot_v1_dot_worker__pb2.Presence.FromString,
+                    response_serializer=croupier_dot_v1_dot_worker__pb2.Noted.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -226,6 +244,33 @@ class Workers:
             '/croupier.v1.Workers/FetchSequence',
             croupier_dot_v1_dot_worker__pb2.FetchSequenceRequest.SerializeToString,
             croupier_dot_v1_dot_data__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Report(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/croupier.v1.Workers/Report',
+            croupier_dot_v1_dot_worker__pb2.Presence.SerializeToString,
+            croupier_dot_v1_dot_worker__pb2.Noted.FromString,
             options,
             channel_credentials,
             insecure,

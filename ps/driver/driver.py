@@ -8,22 +8,44 @@ from functools import partial
 from itertools import count
 
 from croupier.errors import CroupierError, DamagedUploadError, JobFailedError
+from croupier.job.scheduling import Scheduling
 from croupier.rpc.codec import MalformedPushError
 from croupier.rpc.frames import Payload, frames
 from croupier.step.exchange import Kind
+from croupier.training.arithmetic import describe_machine, describe_mix
 from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, JobProcess, ToWorker
 from ps.driver.host import Host, Outbox
 from ps.driver.running_job import Peer, RunningJob
-from ps.machine.effects import Apply, Compute, Effect, Fail, Load, Notice, Unload
+from ps.machine.effects import (
+    Apply,
+    Compute,
+    Doubt,
+    Drop,
+    Effect,
+    Fail,
+    Load,
+    Notice,
+    Pin,
+    Rely,
+    Reopen,
+    Unload,
+)
 from ps.machine.failures import CrashReport
+from ps.machine.sampling import Sampling
 from ps.machine.scheduler import TICK_S, Scheduler
 from ps.machine.spreading import NO_WORK
+from ps.machine.state import WorkerRules
 from ps.machine.views import AssignmentView, JobView
 
 # An update of more weights takes milliseconds, against a tenth of one to hand it to another thread.
 _WEIGHTS_UPDATED_ON_THE_LOOP = 1 << 21
+_WARNINGS = ("error", "crash", "failed", "audit")
 
 log = logging.getLogger(__name__)
+
+
+class WorkerDroppedError(CroupierError):
+    """Ends one life of a job. Its roster names the worker, and it is to be loaded again."""
 
 
 @dataclass
@@ -52,7 +74,7 @@ class Driver:
         self._ticking = self._carrying_out = False
 
     def announce(self, notice: Notice) -> None:
-        level = logging.WARNING if notice.event in ("error", "crash", "failed") else logging.INFO
+        level = logging.WARNING if notice.event in _WARNINGS else logging.INFO
         fields = {"event": notice.event, "job": notice.job, "worker": notice.worker}
         log.log(level, "%s", notice.text, extra=fields)
         for listener in self.listeners:
@@ -64,12 +86,23 @@ class Driver:
     def assignments_of(self, worker: int) -> list[AssignmentView]:
         return self._scheduler.assignments_of(worker, self._host.now())
 
+    def arithmetic_of(self, worker: int) -> str:
+        """Its class for the newest job that it has loaded or, without one, that of its BLAS."""
+        classes = (each.arithmetic for each in reversed(self.assignments_of(worker)))
+        return next(filter(None, classes), self.workers[worker].environment.get("blas_class", ""))
+
     # ---- Jobs ----
 
-    def add(self, job: RunningJob) -> None:
+    def add(self, job: RunningJob, scheduling: Scheduling) -> None:
         """Has the workers load it."""
         self.jobs[job.handle] = job
-        shape = job.training.plan.geometry, job.training.step, job.spreading()
+        plan, roster = job.training.plan, job.roster
+        sampling = Sampling(scheduling.audit, plan.spec.selects, not plan.blocks, job.handle)
+        # A local run may have been begun without --one-arithmetic, or by `--workers 0`.
+        begun = roster.arithmetic or next(iter(job.training.record.arithmetic_classes), "")
+        kept = begun * scheduling.one_arithmetic, roster.example
+        rules = WorkerRules(dict(roster.dropped), scheduling.one_arithmetic, *kept)
+        shape = plan.geometry, job.training.step, job.spreading(), sampling, rules
         self._carry_out(self._scheduler.job_added(job.handle, job.name, *shape, self._host.now()))
         if not self._ticking:
             self._tick()
@@ -132,13 +165,13 @@ class Driver:
         )
         return worker
 
-    def left(self, worker: int) -> None:
+    def left(self, worker: int, how: str) -> None:
         if connection := self.workers.pop(worker, None):
             for outbox in connection.job_outboxes.values():
                 outbox.superseded = True
             for job in self.jobs.values():
                 job.peers.pop(worker, None)
-            self._carry_out(self._scheduler.worker_left(worker, self._host.now()))
+            self._carry_out(self._scheduler.worker_left(worker, how, self._host.now()))
 
     def attach(self, process: JobProcess, outbox: Outbox, welcome: ToWorker) -> bool:
         """Sends one job's tasks to this stream from now on. False if its OPEN is out of date."""
@@ -169,7 +202,7 @@ class Driver:
                 self._loaded(worker, job, message)
         except MalformedPushError as error:
             connection.outbox.expel(str(error))
-            self.left(worker)
+            self.left(worker, f"it was disconnected, as {error}")
         except Exception as error:
             if job is None:
                 raise
@@ -197,8 +230,22 @@ class Driver:
         elif unfinished := job.collect(worker, message, payload):
             effects = [unfinished]
         else:
-            effects = scheduler.answered(worker, handle, ticket, job.first_work, self._host.now())
+            if machine := job.peers[worker].machine:
+                job.peers[worker].machine = None
+                self._record_machine(job, self.workers[worker].name, *machine)
+            answer = job.first_work, self._host.now(), job.checksum
+            effects = scheduler.answered(worker, handle, ticket, *answer)
         self._carry_out(effects)
+
+    def _record_machine(
+        self, job: RunningJob, name: str, environment: dict[str, str], arithmetic: str
+    ) -> None:
+        record = job.training.record
+        before = describe_mix(record, job.roster)
+        record.computed_in(environment, arithmetic)
+        if (mix := describe_mix(record, job.roster)) != before:
+            text = f"With worker {name}, job {job.name} is a mix, and may not repeat bit for bit: {mix}"
+            self.announce(Notice("mix", text, name, job.name))
 
     def _loaded(self, worker: int, job: RunningJob, message: FromWorker) -> None:
         connection, ready, record = self.workers[worker], message.ready, job.training.record
@@ -208,9 +255,11 @@ class Driver:
         ):
             connection.shared_memory = ready.shared_memory
             environment = connection.environment | dict(ready.libraries)
-            job.peers[worker] = Peer(environment, ready.shared_memory)
+            machine = describe_machine(job.training.plan, environment, ready.arithmetic)
+            job.peers[worker] = Peer(machine, ready.shared_memory)
             job.on_loaded(ready.model_bytes)
-            self._carry_out(self._scheduler.loaded(worker, job.handle, ready.holds_all_rows, now))
+            able = ready.holds_all_rows, machine[1]
+            self._carry_out(self._scheduler.loaded(worker, job.handle, *able, now))
             return
         broken = message.kind == FromWorker.BROKEN
         self._carry_out(self._scheduler.refused(worker, job.handle, refusal, broken, now))
@@ -263,12 +312,33 @@ class Driver:
                 self._tell(effect.worker, _opening(job, effect.ticket))
             elif isinstance(effect, Fail) and job:
                 self.end(job, JobFailedError(effect.reason))
+            elif job:
+                self._perform_finding(job, effect)
         except Exception as error:
             if job is None:
                 raise
             self.end(job, error)
             if isinstance(effect, Compute):
                 self._perform(effect)
+
+    def _perform_finding(self, job: RunningJob, effect: Effect) -> None:
+        """The effects of audits and arithmetic classes."""
+        record = job.training.record
+        match effect:
+            case Rely():
+                record.first_answers.setdefault(effect.name, effect.step)
+            case Reopen():
+                self._open_round(job)
+            case Doubt() if not record.doubt:
+                record.doubt = effect.reason
+                text = f"Job {job.name} cannot be repeated: {effect.reason}"
+                self.announce(Notice("audit", text, job=job.name))
+            case Drop():
+                job.roster.dropped |= {each.name: why for each, why in effect.reasons.items()}
+                self.end(job, WorkerDroppedError())
+            case Pin():
+                job.roster.arithmetic, job.roster.example = effect.arithmetic, effect.example
+                job.on_pinned()
 
     def _tell(self, worker: int, message: ToWorker) -> None:
         """OPEN and CLOSE go to the worker itself, and end whatever process it has for the job."""

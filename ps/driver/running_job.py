@@ -15,8 +15,10 @@ from croupier.rpc.codec import decode_push, decode_returned_lease, encode_pull, 
 from croupier.rpc.frames import Payload, frames
 from croupier.step.exchange import ONE_SHARD, Kind, Pull
 from croupier.step.tree import ROOT, TreeSum, tree_of
+from croupier.training.roster import Roster
 from croupier.training.state import Round, Training
 from croupier.v1.worker_pb2 import FromWorker, ToWorker
+from ps.driver import checksums
 from ps.driver.shared_memory import SharedPushes, SharedWeights
 from ps.machine.effects import Apply, Compute
 from ps.machine.spreading import NO_WORK, Spreading, Work
@@ -38,7 +40,7 @@ class StepTimes:
 class Peer:
     """A worker that has loaded the job."""
 
-    environment: dict[str, str] | None  # until it has been recorded
+    machine: tuple[dict[str, str], str] | None  # its environment and class, until they are recorded
     may_share: bool
     # The table's rows that it has named, by step and nodes.
     indices: dict[tuple[int, tuple[int, ...]], Array] = field(default_factory=dict)
@@ -68,9 +70,12 @@ class RunningJob:
     on_end: Callable[[CroupierError | None], object] = lambda _: None
     # Hears the model's size in bytes, from each worker that builds it.
     on_loaded: Callable[[int], object] = lambda _: None
+    on_pinned: Callable[[], object] = lambda: None  # the roster has got its arithmetic class
+    roster: Roster = field(default_factory=Roster)
     peers: dict[int, Peer] = field(default_factory=dict)
     times: StepTimes = field(default_factory=StepTimes)
     first_work: Work = NO_WORK  # of the round's first answer
+    checksum: int = 0  # of the latest answer, in an audited round
     # Set while another thread changes `training`: who waits for that to end.
     waiting_for_update: list[Callable[[], object]] | None = None
 
@@ -93,6 +98,7 @@ class RunningJob:
             root = self._tree.leaves if round.kind in ONE_SHARD else ROOT
             self._sum = TreeSum(self._tree, adding, root)
             self._returned: Bundle | None = None  # by a lease
+            self._answered: dict[int, int] = {}  # shards by worker, in an audited round
             self.first_work = NO_WORK
         return round
 
@@ -125,6 +131,7 @@ class RunningJob:
             pull, peer.held_step = training.pull(nodes, indices), round.step
         if (
             peer.may_share
+            and not (task.is_repeat and task.shards & self._answered.get(task.worker, 0))
             and pull.weights is not None
             and pull.weights is training.parameters.weights
             and not training.parameters.blocks.tables
@@ -141,8 +148,8 @@ class RunningJob:
         return message, parts
 
     def _slots(self, peer: Peer, pull: Pull, backup: bool) -> list[Array] | None:
-        """A slot belongs to a shard, and a shard that has its answer is not asked for again in the
-        round. So a worker never writes over a sum that the master still holds."""
+        """A slot belongs to a shard, and a worker that is asked for a shard again in the round gets
+        no slots. So it never writes over a sum that the master still holds."""
         shards = [self._tree.spans[node].start for node in pull.nodes if pull.kind is Kind.GRADIENT]
         # A buffer with slots that are no longer in use is given up, to free them.
         if peer.buffer is None or (shards and not backup and peer.buffer.exceeds(shards)):
@@ -161,13 +168,13 @@ class RunningJob:
             if slots:
                 shared = len(slots) * slots[0].nbytes + training.parameters.weights.nbytes
                 training.record.bytes_exchanged += shared
-        if peer.environment is not None and pull.kind is not Kind.PREPARE:
-            training.record.computed_in(peer.environment)
-            peer.environment = None
         if task.lease_steps:
-            self._returned = decode_returned_lease(message, payload, training)
-            times = message.compute_seconds, message.step_seconds, message.evaluation_seconds
-            self.first_work = Work(*times, message.stopped_short)
+            returned = decode_returned_lease(message, payload, training)
+            if task.audited:
+                self.checksum = checksums.of_lease(returned)
+            if not task.is_repeat:
+                times = message.compute_seconds, message.step_seconds, message.evaluation_seconds
+                self._returned, self.first_work = returned, Work(*times, message.stopped_short)
             return None
         push = decode_push(message, payload, pull, training, slots)
         if push.next_indices is not None:
@@ -182,13 +189,18 @@ class RunningJob:
                 peer.indices[pull.step, pull.nodes] = push.next_indices
                 return task
             peer.indices[training.plan.step_after(pull.step), pull.nodes] = push.next_indices
+        peer.task = None
+        if task.audited:
+            self.checksum = checksums.of_push(push)
+            if task.is_repeat:
+                return None
+            self._answered[worker] = self._answered.get(worker, 0) | task.shards
         if not total.covered:
             seconds = message.compute_seconds
             self.first_work = Work(seconds, seconds)
         self._loss += push.loss * (task.shards & ~total.covered).bit_count()
         for node, value in zip(pull.nodes, push.sums, strict=True):
             total.put(node, value)
-        peer.task = None
         return None
 
     def close_round(self) -> tuple[Callable[[], None], float]:
@@ -205,12 +217,22 @@ class RunningJob:
 
     def count_time(self, round: Apply, now: float) -> None:
         """Books the round that has just been applied, if it took steps."""
-        if steps := self.training.step - self._round.step:
-            times, work = self.times, self.first_work
+        steps, record, audit = (
+            self.training.step - self._round.step,
+            self.training.record,
+            round.audit,
+        )
+        if audit:
+            record.audits += audit.completed
+            record.audits_given_up += not audit.completed
+            record.audited_steps += steps
+            record.audit_seconds += audit.cost_s
+        if steps:
+            times, work, audit_s = self.times, self.first_work, audit.took_s if audit else 0
             began = round.began + work.evaluation_s
             times.steps += steps
-            times.computing += work.step_s
+            times.computing += work.step_s + audit_s
             times.transfer += max(round.first_answer - began - work.step_s, 0)
             times.waiting += round.last_answer - round.first_answer
-            times.updating += now - round.last_answer
-            self.training.record.train_seconds += now - began
+            times.updating += now - round.last_answer - audit_s
+            record.train_seconds += now - began

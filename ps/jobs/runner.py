@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+from croupier.base.wording import listed
 from croupier.data.dataset import Dataset
 from croupier.data.splits import Split
 from croupier.errors import (
@@ -21,16 +22,17 @@ from croupier.errors import (
     StorageError,
 )
 from croupier.job.plan import Plan
+from croupier.job.scheduling import Scheduling
 from croupier.models.metrics import Metrics
 from croupier.rpc.descriptions import state_of
 from croupier.training.attachments import open_attachments
 from croupier.training.folder import JobFolder
 from croupier.training.lifecycle import Lifecycle
 from croupier.training.state import Phase
-from croupier.training.warnings import warnings
+from croupier.training.warnings import audit_warnings, warnings
 from croupier.v1 import master_pb2
 from croupier.v1.worker_pb2 import ToWorker
-from ps.driver.driver import Driver, failure_of
+from ps.driver.driver import Driver, WorkerDroppedError, failure_of
 from ps.driver.running_job import RunningJob
 from ps.driver.shared_memory import SharedWeights
 from ps.jobs.admission import Admission, job_bytes, known_model_bytes
@@ -75,6 +77,8 @@ class Runner:
         self._interrupt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._cancelled = False
         self._model_bytes, self._most_workers = 0, 1
+        self._distrusted: list[str] = []  # the workers for whose sake the job is going back
+        self._roster_is_unsaved = False
 
     @property
     def history(self) -> list[Metrics]:
@@ -91,6 +95,7 @@ class Runner:
                 status.steps, status.ending = status.step, job.training.ending()
                 status.metrics.values.update(metrics := job.training.delivered_metrics())
                 status.warnings[:] = warnings(job.training.plan, metrics)
+                status.warnings.extend(audit_warnings(job.training.record, job.roster))
             elif self.history:
                 status.metrics.values.update(self.history[-1])
         if self.finished.is_set():
@@ -144,6 +149,9 @@ class Runner:
             try:
                 await self._train(await self._load())
                 return
+            except WorkerDroppedError:
+                await self._set_aside_state()
+                continue
             except DamagedUploadError:
                 for data in self.datasets.values():
                     store.distrust(data.id)
@@ -154,6 +162,17 @@ class Runner:
                 self._cause = Status.UPLOAD_LOST
             self._services.admission.release(self.record.name)
             await self._wait(timeout_s=_RETRY_LOAD_S)
+
+    async def _set_aside_state(self) -> None:
+        """After a worker has been dropped. Loading then finds the last checkpoint that it had no part in."""
+        self._hold_up, self._roster_is_unsaved = _LOADING, True
+        await self._try_writing(self._save_roster)
+        assert self.job
+        self._distrusted = self.folder.roster.distrusts(self.job.training.record.first_answers)
+        if not self._distrusted:
+            await self._try_writing(self._checkpoint)
+        await self.between_updates()
+        self.record.step, self.job, self._lifecycle = self.folder.saved_step(), None, None
 
     def _reserve(self, plan: Plan, model_bytes: int) -> asyncio.Future[None]:
         """A job that can never fit fails, unless it has progress that a larger master could use."""
@@ -192,11 +211,16 @@ class Runner:
             opening,
             shared,
             self.record.spread == "always",
+            roster=self.folder.roster,
         )
 
     async def _train(self, job: RunningJob) -> None:
         """Raises the job's failure."""
-        if step := job.training.step:
+        step, distrusted, self._distrusted = job.training.step, self._distrusted, []
+        if distrusted:
+            before = f"before the first answer of worker {listed(distrusted)}"
+            self._announce("audit", f"goes back to step {step:,}, {before}")
+        elif step:
             self._announce("resumed", f"goes on from its checkpoint at step {step:,}")
         try:
             await self._run_with_checkpoints(job)
@@ -215,16 +239,21 @@ class Runner:
         model_bytes: asyncio.Future[int] = asyncio.Future()
         job.on_end = ending.set_result
         job.on_loaded = lambda size: None if model_bytes.done() else model_bytes.set_result(size)
-        self._driver.add(job)
+        pinned: asyncio.Future[None] = asyncio.Future()
+        job.on_pinned = lambda: pinned.set_result(None)
+        audit = self.record.audit if self.record.HasField("audit") else Scheduling.audit
+        self._driver.add(job, Scheduling(audit=audit, one_arithmetic=self.record.one_arithmetic))
         if not self._model_bytes:  # only a worker knows the size of a user's model
             await self._wait(ending, model_bytes)
             if not ending.done():
                 await self._wait(ending, self._reserve(job.training.plan, model_bytes.result()))
         self._driver.start(job, self._most_workers)
         while True:
-            await self._wait(ending, timeout_s=self._lifecycle.checkpoint_due - monotonic())
+            await self._wait(ending, pinned, timeout_s=self._lifecycle.checkpoint_due - monotonic())
             if ending.done():
                 break
+            if pinned.done():
+                pinned, self._roster_is_unsaved = asyncio.Future(), True
             await self._try_writing(self._checkpoint)
         if failure := ending.result():
             raise failure
@@ -236,7 +265,13 @@ class Runner:
             await updated.wait()
         return self._lifecycle if self.job else None
 
+    async def _save_roster(self) -> None:
+        if self._roster_is_unsaved:
+            await asyncio.to_thread(self.folder.write_roster)
+            self._roster_is_unsaved = False
+
     async def _checkpoint(self) -> None:
+        await self._save_roster()
         if lifecycle := await self.between_updates():
             try:
                 await asyncio.to_thread(lifecycle.take_checkpoint())
@@ -301,8 +336,9 @@ class Runner:
         self.record = outcome
         self.finished.set()
         state = state_of(outcome)
+        # A failure's own text names its step, if it has one.
         self._announce(
-            state, f"{state} at step {outcome.step:,}" + (f": {failure}" if failure else "")
+            state, f"{state}: {failure}" if failure else f"{state} at step {outcome.step:,}"
         )
         self.job = self._lifecycle = None
 

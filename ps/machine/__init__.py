@@ -13,4 +13,7 @@ independent of who answered, and when:
 
 So any shard may be given out again at any moment, and recovery, rebalancing and outrunning a
 straggler are all the same act.
+
+An audited round stays open after its last answer, while other workers repeat its tasks. Their answers
+are compared by checksum, and never added.
 """

@@ -5,25 +5,44 @@ from math import inf
 from croupier.orders import Geometry
 from croupier.step.exchange import ONE_SHARD, Kind
 from croupier.step.tree import tree_of
-from ps.machine import assigning, failures, timing
-from ps.machine.effects import Apply, Compute, Effect, Fail, Load, Notice, Unload
+from ps.machine import assigning, auditing, classes, failures, timing
+from ps.machine.effects import (
+    Apply,
+    AuditCost,
+    Compute,
+    Drop,
+    Effect,
+    Fail,
+    Load,
+    Notice,
+    Rely,
+    Reopen,
+    Unload,
+)
 from ps.machine.failures import CrashReport
+from ps.machine.sampling import Sampling
 from ps.machine.spreading import Spreading, Work
 from ps.machine.state import (
     Assignment,
     AssignmentState,
+    Audit,
+    Check,
+    JobEvent,
     JobState,
     OpenRound,
     ScheduledJob,
     Task,
     Worker,
+    WorkerRules,
 )
+from ps.machine.verdicts import Identity
 from ps.machine.views import AssignmentView, JobView, view_assignment, view_job
 
 TICK_S = 0.05  # how often `tick` is due while there are jobs
 # A worker may lack memory, disk or a model file only for a while, so it is asked again.
 _ASK_AGAIN_S, _MOST_DOUBLINGS = 5.0, 6
 _LOSSES_TO_END_LEASE = 2
+_NO_AUDIT = Audit()
 
 
 class Scheduler:
@@ -32,6 +51,8 @@ class Scheduler:
         self._jobs: dict[int, ScheduledJob] = {}
         self._effects: list[Effect] = []
         self._tickets = 0
+        # Those that have computed a built-in model wrongly, and why. No job is given to them.
+        self._faulty: dict[Identity, str] = {}
 
     # ---- Queries ----
 
@@ -59,12 +80,14 @@ class Scheduler:
         geometry: Geometry,
         step: int,
         spreading: Spreading,
+        sampling: Sampling,
+        rules: WorkerRules,
         now: float,
     ) -> list[Effect]:
         """Workers load it at once. They compute once it has been given workers and a round."""
         tree, steps_per_epoch = tree_of(geometry.shards), geometry.steps_per_epoch
         job = self._jobs[handle] = ScheduledJob(
-            handle, name, tree, steps_per_epoch, step, spreading
+            handle, name, tree, steps_per_epoch, step, spreading, sampling, rules
         )
         for worker in self._workers.values():
             self._assign(job, worker)
@@ -84,6 +107,7 @@ class Scheduler:
         if not job.spreading.refusal:
             self._spread_or_lease(job, round, step, now)
         job.step = step
+        auditing.sample(job, round)
         job.move("round opened", round)
         if job.backed_up_at is not None:
             assigning.renew_backups(job, round, job.backed_up_at)
@@ -113,15 +137,17 @@ class Scheduler:
             self._offer(assignment, now)
         return self._taken()
 
-    def worker_left(self, worker_id: int, now: float) -> list[Effect]:
+    def worker_left(self, worker_id: int, how: str, now: float) -> list[Effect]:
         """For whatever reason. A lost connection never counts against a batch."""
         worker = self._workers.pop(worker_id)
-        self._effects.append(Notice("left", f"Worker {worker.name} left", worker.name))
-        if task := worker.task:
+        self._effects.append(Notice("left", f"Worker {worker.name} left: {how}", worker.name))
+        if (task := worker.task) and task.check:
+            task.check.failed.add(worker.identity)
+        elif task:
             failures.note_loss(task.round, now)
             job, round = task.assignment.job, task.round
             # A lease needs more memory than a step, and a container that runs out reports nothing.
-            if round is job.round and round.lease_steps and round.losses >= _LOSSES_TO_END_LEASE:
+            if self._counts(task) and round.lease_steps and round.losses >= _LOSSES_TO_END_LEASE:
                 self._spread_instead(job, round)
         for each in worker.assignments:
             if each.state is AssignmentState.LOADING or (task and task.assignment is each):
@@ -132,10 +158,14 @@ class Scheduler:
             self._deal(job, now)
         return self._taken()
 
-    def loaded(self, worker: int, job: int, holds_all_rows: bool, now: float) -> list[Effect]:
+    def loaded(
+        self, worker: int, job: int, holds_all_rows: bool, arithmetic: str, now: float
+    ) -> list[Effect]:
         assignment = self._jobs[job].assignments[worker]
         assignment.move("loaded")
         assignment.holds_all_rows, assignment.refusal, assignment.setbacks = holds_all_rows, "", 0
+        assignment.arithmetic = arithmetic
+        self._effects += classes.leave_out_if_other(assignment)
         if deaths := assignment.job.deaths.get(assignment.worker.name):
             deaths.while_loading.clear()
         self._deal(assignment.job, now)
@@ -156,6 +186,8 @@ class Scheduler:
         if assignment and assignment.ticket != ticket:
             return []
         if worker.task and worker.task.assignment.job.handle == job:
+            if worker.task.check:
+                worker.task.check.failed.add(worker.identity)
             worker.task = None
         if assignment and (assignment.is_loaded or assignment.state is AssignmentState.LOADING):
             assignment.move("unloaded")
@@ -168,21 +200,32 @@ class Scheduler:
         self._serve(worker, now)
         return self._taken()
 
-    def answered(self, worker: int, job: int, ticket: int, work: Work, now: float) -> list[Effect]:
+    def answered(
+        self, worker: int, job: int, ticket: int, work: Work, now: float, checksum: int = 0
+    ) -> list[Effect]:
         """The caller has added the answer to the round's total, if `wants` said so."""
         if task := self._task(worker, job, ticket):
             self._end_task(task, now)
-            if self._counts(task):
-                self._count_answer(task, work, now)
+            if self._counts(task) and task.check:
+                auditing.note_answer(task, checksum)
+                self._audit(task.assignment.job, now, [task.check])
+            elif self._counts(task):
+                self._count_answer(task, work, checksum, now)
             # After a step, its job's next round has the first claim on the worker.
-            if task.round.missing or task.round.kind is not Kind.GRADIENT or not self._effects:
+            is_open = task.round.missing or task.round is task.assignment.job.round
+            if is_open or task.round.kind is not Kind.GRADIENT or not self._effects:
                 self._serve(task.assignment.worker, now)
         return self._taken()
 
     def raised(self, worker: int, job: int, ticket: int, text: str, now: float) -> list[Effect]:
         if task := self._task(worker, job, ticket):
             self._end_task(task, now)
-            if self._counts(task):
+            if (
+                self._counts(task) and task.check
+            ):  # the batch is sound, since another has computed it
+                task.check.failed.add(task.assignment.worker.identity)
+                self._audit(task.assignment.job, now, [task.check])
+            elif self._counts(task):
                 assignment = task.assignment
                 timing.set_aside(assignment, now)  # in case the fault is the worker's own
                 shard = task.shards.bit_length() - 1 if task.shards.bit_count() == 1 else -1
@@ -202,10 +245,12 @@ class Scheduler:
                     self._offer(each, now)
             if worker.recovering and not _is_loading(worker):
                 worker.recovering, recovered = False, True
-        for job in self._jobs.values():
+        for job in list(self._jobs.values()):
             if self._review(job, now) or recovered or not job.holders:
                 self._deal(job, now)
-            if job.round and (since := timing.overdue_since(job, job.round, now)) is not None:
+            if job.state is JobState.AUDITING:
+                self._audit(job, now)
+            elif job.round and (since := timing.overdue_since(job, job.round, now)) is not None:
                 assigning.back_up_overdue(job, job.round, since, now)
         for worker in self._workers.values():
             self._serve(worker, now)
@@ -228,7 +273,10 @@ class Scheduler:
         job, worker = assignment.job, assignment.worker
         if job.state is JobState.CLOSED:
             return
-        if reason := failures.why_excluded(job, worker):
+        if reason := job.rules.dropped.get(worker.name) or self._faulty.get(worker.identity):
+            assignment.until, assignment.refusal = inf, f"dropped, as {reason}"
+            assignment.move("refused")
+        elif reason := failures.why_excluded(job, worker):
             assignment.until = inf
             self._refuse(assignment, reason, True, now)
         elif not (worker.recovering and _is_loading(worker)):
@@ -250,18 +298,23 @@ class Scheduler:
 
     def _deal(self, job: ScheduledJob, now: float) -> None:
         assigning.deal(job, self._jobs.values(), now)
+        if job.rules.one_arithmetic and not job.rules.arithmetic and job.holders:
+            self._effects += classes.pin(job)
+            assigning.deal(job, self._jobs.values(), now)
         for each in job.holders:
             self._serve(each.worker, now)
 
     def _spread_or_lease(self, job: ScheduledJob, round: OpenRound, step: int, now: float) -> None:
         spreading, last, steps = job.spreading, job.last_round, step - job.step
+        audit = last.audit if last and last.audit else _NO_AUDIT
         if last and last.began is not None and last.kind is Kind.LEASE:
-            if steps:
-                spreading.lease_took(steps, now - last.began, last.work)
+            if steps and not audit.shortened_lease:
+                spreading.lease_took(steps, now - last.began - audit.took_s, last.work)
             if last.work.stopped_short:
                 spreading.lease_failed(step, 1)
         elif last and last.began is not None and steps:
-            spreading.spread_took(steps, now - last.began, last.work.computing_s + now - last.ended)
+            took_s = now - last.began - audit.took_s
+            spreading.spread_took(steps, took_s, last.work.computing_s + now - last.ended)
         if round.kind is not Kind.GRADIENT:
             return
         loaded, was_leased = job.loaded, spreading.leased
@@ -274,7 +327,8 @@ class Scheduler:
 
     def _spread_instead(self, job: ScheduledJob, lease: OpenRound) -> None:
         job.spreading.lease_failed(job.step, lease.lease_steps)
-        job.move("lease failed", OpenRound(Kind.GRADIENT, job.tree.all))
+        job.move("lease failed", round := OpenRound(Kind.GRADIENT, job.tree.all))
+        auditing.sample(job, round)
 
     def _review(self, job: ScheduledJob, now: float) -> bool:
         """Returns whether a worker has been set aside, or taken back."""
@@ -299,13 +353,18 @@ class Scheduler:
     # ---- Tasks ----
 
     def _serve(self, worker: Worker, now: float) -> None:
-        """Gives an idle worker its next task, from the job that has had the least time."""
+        """Gives an idle worker its next task, from a job in an audit, or else that with the least time."""
         if worker.task:
             return
         shared, assignments = len(self._jobs) > 1, worker.assignments
-        for each in sorted(assignments, key=lambda a: a.job.served_s) if shared else assignments:
+        for each in sorted(assignments, key=_urgency) if shared else assignments:
             job, round = each.job, each.job.round
             if round is None or now < round.paused_until:
+                continue
+            if not round.missing:
+                if check := auditing.asked_of(each, round):
+                    self._send(each, round, check.shards, True, now, check)
+                    return
                 continue
             if round.lease_steps and round.began is None:
                 assigning.take_waiting_lease(each)
@@ -318,19 +377,27 @@ class Scheduler:
             backup = shards != each.shards or round.failures is not None
             if round.failures is not None:
                 shards &= -shards
-            self._tickets += 1
-            worker.task, job.active_at = (
-                Task(each, round, self._tickets, job.step, shards, now),
-                now,
-            )
-            self._effects.append(
-                Compute(worker.id, job.handle, self._tickets, shards, backup, round.lease_steps)
-            )
+            self._send(each, round, shards, backup, now)
             if opens:
                 round.began = now
                 for other in job.holders if shared else ():
                     self._serve(other.worker, now)
             return
+
+    def _send(
+        self,
+        to: Assignment,
+        round: OpenRound,
+        shards: int,
+        backup: bool,
+        now: float,
+        check: Check | None = None,
+    ) -> None:
+        self._tickets += 1
+        job, worker, ticket = to.job, to.worker, self._tickets
+        worker.task, job.active_at = Task(to, round, ticket, job.step, shards, now, check), now
+        how = backup, round.lease_steps, round.audit is not None, check is not None
+        self._effects.append(Compute(worker.id, job.handle, ticket, shards, *how))
 
     def _task(self, worker: int, job: int, ticket: int) -> Task | None:
         task = self._workers[worker].task
@@ -339,7 +406,9 @@ class Scheduler:
         )
 
     def _counts(self, task: Task) -> bool:
-        return task.round is task.assignment.job.round and bool(task.shards & task.round.missing)
+        if task.round is not task.assignment.job.round:
+            return False
+        return not task.check.is_settled if task.check else bool(task.shards & task.round.missing)
 
     def _end_task(self, task: Task, now: float) -> None:
         assignment, job = task.assignment, task.assignment.job
@@ -347,11 +416,11 @@ class Scheduler:
         job.served_s += now - task.sent_at
         if job.deaths:
             job.deaths.pop(assignment.worker.name, None)
-        if task.round.kind is Kind.GRADIENT:
+        if task.round.kind is Kind.GRADIENT and not task.check:
             assignment.busy_s += now - task.sent_at
             assignment.timed_tasks += 1
 
-    def _count_answer(self, task: Task, work: Work, now: float) -> None:
+    def _count_answer(self, task: Task, work: Work, checksum: int, now: float) -> None:
         round, job, took_s = task.round, task.assignment.job, now - task.sent_at
         job.active_at = now
         round.missing &= ~task.shards
@@ -361,11 +430,76 @@ class Scheduler:
                 parts = job.tree.all.bit_count() / task.shards.bit_count()
                 round.work = work._replace(computing_s=work.computing_s * parts)
             job.usual_s[round.kind] = 0.8 * job.usual_s.get(round.kind, took_s) + 0.2 * took_s
-        if not round.missing:
-            job.move("last shard answered")
-            job.last_round, round.ended = round, now
-            began = round.began or task.sent_at
-            self._effects.append(Apply(job.handle, began, round.first_answer, now))
+        if not task.assignment.relied_on:
+            round.newcomers += (task.assignment,)
+        if audit := round.audit:
+            answers = {task.assignment.worker.identity: [checksum]}
+            audit.checks.append(Check(task.assignment, task.shards, answers))
+        if round.missing:
+            return
+        round.began = round.began or task.sent_at
+        if audit:
+            audit.began = now
+            job.move("audit begun", round)
+            self._audit(job, now)
+        else:
+            rounds = round.lease_steps / job.spreading.round_steps or 1
+            job.sampling.passed(round.kind, rounds, now - round.began)
+            self._apply(job, round, "last shard answered", now)
+
+    def _apply(
+        self,
+        job: ScheduledJob,
+        round: OpenRound,
+        event: JobEvent,
+        now: float,
+        cost: AuditCost | None = None,
+    ) -> None:
+        for each in round.newcomers:
+            each.relied_on = True
+            self._effects.append(Rely(job.handle, each.worker.name, job.step - job.is_evaluating))
+        job.move(event)
+        job.last_round, round.ended, job.reopenings = round, now, 0
+        last = round.audit.began if round.audit else now
+        times = round.began or last, round.first_answer or last, last
+        self._effects.append(Apply(job.handle, *times, cost))
+
+    # ---- Audits ----
+
+    def _audit(self, job: ScheduledJob, now: float, checks: list[Check] | None = None) -> None:
+        """Takes the audit a step further. With `checks`, only those have changed."""
+        round = job.round
+        assert round and round.audit
+        checks = checks or round.audit.checks
+        if faulty := auditing.find_faulty(job, checks):
+            self._drop(job, faulty, now)
+            return
+        auditing.ask(job, round, checks, now)
+        match auditing.progress(job, round.audit, round.kind, now):
+            case auditing.Progress.WAITING:
+                for check in checks:
+                    if check.asked and not check.is_settled:
+                        self._serve(check.asked.worker, now)
+            case auditing.Progress.BROKEN_OFF:
+                job.move("audit over")
+                job.last_round, job.reopenings = None, job.reopenings + 1
+                self._effects.append(Reopen(job.handle))
+            case auditing.Progress.OVER:
+                self._effects += auditing.doubts(job, round.audit)
+                self._apply(job, round, "audit over", now, auditing.close(job, round, now))
+
+    def _drop(self, job: ScheduledJob, faulty: dict[Identity, str], now: float) -> None:
+        """One job's own code must not cost other jobs their workers, whatever it does."""
+        jobs = [job]
+        if not job.sampling.runs_user_code:
+            self._faulty |= faulty
+            jobs = list(self._jobs.values())
+        for worker, reason in faulty.items():
+            text = f"Worker {worker.name} is dropped, as {reason}"
+            self._effects.append(Notice("audit", text, worker.name, job.name))
+        for each in jobs:
+            self._close(each, now)
+            self._effects.append(Drop(each.handle, faulty))
 
     # ---- Batches that fail ----
 
@@ -376,7 +510,11 @@ class Scheduler:
             failures.deaths_of(job, worker).unexplained.append(crash.cause)
         elif crash.kind is None:
             failures.deaths_of(job, worker).while_loading.append(crash.cause)
-        elif job.round and (job.round.kind, job.step) == (crash.kind, crash.step):
+        elif (
+            job.round
+            and job.round.missing
+            and (job.round.kind, job.step) == (crash.kind, crash.step)
+        ):
             self._failed(job, crash.shard, worker, "crash", f"crashed ({crash.cause})", now)
 
     def _failed(
@@ -384,9 +522,7 @@ class Scheduler:
     ) -> None:
         if job.round and job.round.lease_steps:
             self._spread_instead(job, job.round)
-            text = (
-                f"Job {job.name}: under a lease from step {job.step:,}, worker {worker.name} {deed}"
-            )
+            text = f"Job {job.name}: under a lease, worker {worker.name} {deed}"
             self._effects.append(Notice(event, text, worker.name, job.name))
             self._deal(job, now)
             return
@@ -398,6 +534,10 @@ class Scheduler:
     def _fail(self, job: ScheduledJob, reason: str, now: float) -> None:
         self._close(job, now)
         self._effects.append(Fail(job.handle, reason))
+
+
+def _urgency(assignment: Assignment) -> tuple[bool, float]:
+    return assignment.job.state is not JobState.AUDITING, assignment.job.served_s
 
 
 def _is_loading(worker: Worker) -> bool:

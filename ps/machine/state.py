@@ -6,13 +6,17 @@ from enum import StrEnum, auto
 from typing import Literal
 
 from croupier.step.exchange import Kind
+from croupier.step.position import describe_position
 from croupier.step.tree import Tree
+from ps.machine.sampling import Sampling
 from ps.machine.spreading import NO_WORK, Spreading, Work
+from ps.machine.verdicts import Identity
 
 
 class JobState(StrEnum):
     BETWEEN_ROUNDS = auto()  # not yet begun, or its last round's total is being applied
     COLLECTING = auto()  # a round is open
+    AUDITING = auto()  # it has all its answers, and they are being checked
     CLOSED = auto()
 
 
@@ -24,11 +28,16 @@ class AssignmentState(StrEnum):
     REFUSED = auto()
 
 
-JobEvent = Literal["round opened", "lease failed", "last shard answered", "ended"]
+JobEvent = Literal[
+    "round opened", "lease failed", "last shard answered", "audit begun", "audit over", "ended"
+]
 JOB_TRANSITIONS: dict[tuple[JobState, JobEvent], JobState] = {
     (JobState.BETWEEN_ROUNDS, "round opened"): JobState.COLLECTING,
     (JobState.COLLECTING, "lease failed"): JobState.COLLECTING,  # the round is spread instead
     (JobState.COLLECTING, "last shard answered"): JobState.BETWEEN_ROUNDS,
+    (JobState.COLLECTING, "audit begun"): JobState.AUDITING,
+    (JobState.AUDITING, "audit over"): JobState.BETWEEN_ROUNDS,
+    (JobState.AUDITING, "ended"): JobState.CLOSED,
     (JobState.BETWEEN_ROUNDS, "ended"): JobState.CLOSED,
     (JobState.COLLECTING, "ended"): JobState.CLOSED,
 }
@@ -37,12 +46,13 @@ JOB_TRANSITIONS: dict[tuple[JobState, JobEvent], JobState] = {
 AssignmentEvent = Literal["asked", "loaded", "refused", "unloaded", "slow or failing", "time is up"]
 ASSIGNMENT_TRANSITIONS: dict[tuple[AssignmentState, AssignmentEvent], AssignmentState] = {
     (AssignmentState.QUEUED, "asked"): AssignmentState.LOADING,
-    # The worker has died over the job too often.
+    # The worker has died over the job too often, or an audit has caught it.
     (AssignmentState.QUEUED, "refused"): AssignmentState.REFUSED,
     (AssignmentState.LOADING, "loaded"): AssignmentState.ACTIVE,
     (AssignmentState.LOADING, "refused"): AssignmentState.REFUSED,
     (AssignmentState.LOADING, "unloaded"): AssignmentState.QUEUED,
     (AssignmentState.ACTIVE, "slow or failing"): AssignmentState.SET_ASIDE,
+    (AssignmentState.ACTIVE, "refused"): AssignmentState.REFUSED,  # for its arithmetic class
     (AssignmentState.ACTIVE, "unloaded"): AssignmentState.QUEUED,
     (AssignmentState.SET_ASIDE, "slow or failing"): AssignmentState.SET_ASIDE,
     (AssignmentState.SET_ASIDE, "time is up"): AssignmentState.ACTIVE,
@@ -62,6 +72,10 @@ class Worker:
     # has one cause.
     recovering: bool = False
 
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.name, self.instance)
+
 
 @dataclass(eq=False, slots=True)
 class Assignment:
@@ -75,6 +89,8 @@ class Assignment:
     asked_at: float = 0.0
     refusal: str = ""  # stays while the worker is asked again
     holds_all_rows: bool = False
+    arithmetic: str = ""  # its class, once it has loaded the job
+    relied_on: bool = False  # an answer of its has counted that no other worker confirmed
     shards: int = 0
     backups: int = 0  # others' overdue shards, for the round in progress
     # Its gradient tasks since the last review of speeds.
@@ -95,6 +111,26 @@ class Assignment:
 
 
 @dataclass(eq=False, slots=True)
+class Check:
+    """The audit of one task."""
+
+    author: Assignment
+    shards: int
+    answers: dict[Identity, list[int]]  # their checksums
+    asked: Assignment | None = None  # for the next answer
+    failed: set[Identity] = field(default_factory=set)  # to give one
+    is_settled: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Audit:
+    checks: list[Check] = field(default_factory=list)
+    began: float = 0.0
+    took_s: float = 0.0
+    shortened_lease: bool = False
+
+
+@dataclass(eq=False, slots=True)
 class OpenRound:
     kind: Kind
     missing: int  # shards
@@ -108,6 +144,8 @@ class OpenRound:
     paused_until: float = 0.0
     # By shard, from the round's first failure on. Shards then go out one at a time.
     failures: Counter[int] | None = None
+    audit: Audit | None = None
+    newcomers: tuple[Assignment, ...] = ()  # that have answered, and were not yet relied on
 
 
 @dataclass(eq=False, slots=True)
@@ -118,6 +156,18 @@ class Task:
     step: int
     shards: int
     sent_at: float
+    check: Check | None = None  # if it is a repeat
+
+
+@dataclass(frozen=True)
+class WorkerRules:
+    """Which workers a job must not use."""
+
+    dropped: dict[str, str] = field(default_factory=dict)  # why, by name
+    one_arithmetic: bool = False
+    # Under that, once the job has begun: its class, and the name of a worker that had it.
+    arithmetic: str = ""
+    example: str = ""
 
 
 @dataclass(slots=True)
@@ -140,9 +190,11 @@ class ScheduledJob:
     steps_per_epoch: int
     step: int
     spreading: Spreading
+    sampling: Sampling
+    rules: WorkerRules
     most_workers: int = 1  # that may hold shards
     state: JobState = JobState.BETWEEN_ROUNDS
-    round: OpenRound | None = None  # while COLLECTING
+    round: OpenRound | None = None  # while COLLECTING or AUDITING
     last_round: OpenRound | None = None
     assignments: dict[int, Assignment] = field(default_factory=dict)  # by worker
     holders: list[Assignment] = field(default_factory=list)  # those with shards
@@ -157,6 +209,7 @@ class ScheduledJob:
     # How long a round's first answer has lately taken, by kind of round.
     usual_s: dict[Kind, float] = field(default_factory=dict)
     reviewed_at: float = 0.0
+    reopenings: int = 0  # of the round in progress, as its audit could not be finished
 
     def move(self, event: JobEvent, round: OpenRound | None = None) -> None:
         self.state, self.round = JOB_TRANSITIONS[self.state, event], round
@@ -174,5 +227,8 @@ class ScheduledJob:
         return bool(self.assignments) and all(each.refusal for each in self.assignments.values())
 
     def position(self) -> str:
-        step = self.step - bool(self.round and self.round.kind in (Kind.EVALUATE, Kind.SUMMARISE))
-        return f"step {step} (epoch {step // self.steps_per_epoch}, both from 0)"
+        return describe_position(self.step, self.steps_per_epoch, self.is_evaluating)
+
+    @property
+    def is_evaluating(self) -> bool:
+        return bool(self.round and self.round.kind in (Kind.EVALUATE, Kind.SUMMARISE))

@@ -28,14 +28,14 @@ def overdue_since(job: ScheduledJob, round: OpenRound, now: float) -> float | No
         # None of its tasks has gone out. Its holders may all be stuck in other jobs' tasks.
         tasks = [each.worker.task for each in job.holders if each.shards & round.missing]
         since = max((task.sent_at if task else now for task in tasks), default=now)
-    patience_s = _patience_s(job)
+    wait_s = patience_s(job)
     if not all(each.holds_all_rows for each in job.holders):
-        patience_s = max(patience_s, _PATIENCE_WITHOUT_ROWS_S)
-    overdue = now - since > patience_s * 1.5 ** min(round.backups_sent, 50)
+        wait_s = max(wait_s, _PATIENCE_WITHOUT_ROWS_S)
+    overdue = now - since > wait_s * 1.5 ** min(round.backups_sent, 50)
     return since if overdue and now >= round.paused_until else None
 
 
-def _patience_s(job: ScheduledJob) -> float:
+def patience_s(job: ScheduledJob) -> float:
     if job.round is None or (usual_s := job.usual_s.get(job.round.kind)) is None:
         return _FIRST_PATIENCE_S
     # The first to answer may hold half as many shards as the last.
@@ -109,7 +109,7 @@ def must_yield(job: ScheduledJob, now: float) -> bool:
     return any(
         other.shards
         and other.job.served_s + _TIME_SLICE_S < job.served_s
-        and now - other.job.active_at < max(_STUCK_S, _patience_s(other.job))
+        and now - other.job.active_at < max(_STUCK_S, patience_s(other.job))
         for each in job.holders
         for other in each.worker.assignments
     )

@@ -23,6 +23,7 @@ class AssignmentView:
     # The time that some of its latest gradient tasks took, and their number.
     busy_s: float
     timed_tasks: int
+    arithmetic: str = ""  # its class, once it has loaded the job
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,21 @@ def view_assignment(assignment: Assignment, now: float) -> AssignmentView:
     reason = assignment.refusal or (f"held, {held}" if held else "" if shards else idle)
     awaited = bool(job.round and shards & job.round.missing)
     times = assignment.busy_s, assignment.timed_tasks
-    return AssignmentView(worker.id, worker.name, job.handle, shards, awaited, reason, *times)
+    return AssignmentView(
+        worker.id, worker.name, job.handle, shards, awaited, reason, *times, assignment.arithmetic
+    )
 
 
 def view_job(job: ScheduledJob, now: float) -> JobView:
     began = job.round.began if job.round else now
     waiting = slow = ""
-    if job.refused_by_all:
+    if (rules := job.rules).arithmetic and not (job.loaded or job.is_loading):
+        like = f", like {rules.example}" * bool(rules.example)
+        waiting = (
+            f"Waiting for a worker of arithmetic class {rules.arithmetic}{like}. That class began the "
+            "job, and --one-arithmetic allows no other."
+        )
+    elif job.refused_by_all:
         waiting = f"No worker can take this job: {next(iter(job.assignments.values())).refusal}"
     elif not job.assignments:
         waiting = "No worker is connected. Start one with croupier-worker."

@@ -6,7 +6,9 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -30,7 +32,25 @@ from ps.jobs.runner import Runner
 from ps.security.guard import with_status
 from ps.services.clients import file_chunks
 
+# A live worker reports every 5 s, and gRPC gives up on a silent one after 10 s.
+_SILENT_S = 8.0
+
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Contact:
+    """What the master has last heard of a worker."""
+
+    heard_at: float = field(default_factory=monotonic)
+    stopping: bool = False
+
+    def how_it_left(self) -> str:
+        if self.stopping:
+            return "it was stopped"
+        if (quiet_s := monotonic() - self.heard_at) > _SILENT_S:
+            return f"it was silent for {quiet_s:.0f} s, as when frozen or cut off"
+        return "its connection was lost, as when it is killed"
 
 
 def add_worker_service(master: Master, server: Any) -> None:
@@ -41,7 +61,12 @@ def add_worker_service(master: Master, server: Any) -> None:
     for method in descriptor.methods:
         if not method.client_streaming:
             request, reply = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
-            handlers[method.name] = grpc.unary_stream_rpc_method_handler(
+            handler = (
+                grpc.unary_stream_rpc_method_handler
+                if method.server_streaming
+                else grpc.unary_unary_rpc_method_handler
+            )
+            handlers[method.name] = handler(
                 getattr(service, method.name), request.FromString, reply.SerializeToString
             )
     server.add_generic_rpc_handlers(
@@ -52,6 +77,7 @@ def add_worker_service(master: Master, server: Any) -> None:
 class WorkerService(WorkersServicer):
     def __init__(self, master: Master) -> None:
         self._master = master
+        self._contacts: dict[int, _Contact] = {}  # by instance
         self._welcome = api.ToWorker(kind=api.ToWorker.WELCOME)
         if master.settings.shared_memory:
             with suppress(OSError):
@@ -75,15 +101,17 @@ class WorkerService(WorkersServicer):
         driver, welcome = self._master.driver, api.ToWorker()
         outbox = Outbox(context.write, lambda: reader.cancel())
         welcome.CopyFrom(self._welcome)
+        contact = _Contact()
         if not first.hello.HasField("job_process"):
             worker_id = driver.joined(first.hello, outbox, welcome)
-            leave = partial(driver.left, worker_id)
+            self._contacts[first.hello.instance] = contact
+            leave = partial(self._leave, worker_id, first.hello.instance, contact)
         elif driver.attach(process := first.hello.job_process, outbox, welcome):
             worker_id, leave = process.worker, partial(driver.detach, process, outbox)
         else:
             return
         writer = asyncio.create_task(outbox.drain_forever())
-        reader = asyncio.create_task(self._read(context, worker_id, outbox))
+        reader = asyncio.create_task(self._read(context, worker_id, outbox, contact))
         try:
             await reader
         except asyncio.CancelledError:
@@ -97,9 +125,22 @@ class WorkerService(WorkersServicer):
             log.warning("Worker %s was dropped: %s", first.hello.name, outbox.expelled)
             raise InputError(outbox.expelled)
 
-    async def _read(self, context: Any, worker_id: int, outbox: Outbox) -> None:
+    def _leave(self, worker_id: int, instance: int, contact: _Contact) -> None:
+        if self._contacts.get(instance) is contact:  # or it has connected again already
+            del self._contacts[instance]
+        self._master.driver.left(worker_id, contact.how_it_left())
+
+    @with_status
+    async def Report(self, request: api.Presence, _: Any) -> api.Noted:
+        if contact := self._contacts.get(request.instance):
+            contact.heard_at = monotonic()
+            contact.stopping |= request.stopping
+        return api.Noted()
+
+    async def _read(self, context: Any, worker_id: int, outbox: Outbox, contact: _Contact) -> None:
         driver, assembler = self._master.driver, Assembler(api.FromWorker)
         while (frame := await context.read()) is not grpc.aio.EOF:
+            contact.heard_at = monotonic()
             if outbox.superseded:
                 return
             try:

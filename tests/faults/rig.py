@@ -41,7 +41,7 @@ class Rig(Cluster):
     def spawn(self, name, module, *arguments, prefix=(), env=None):
         if module == "worker":
             module = "tests.faults.rigged_worker"
-            env = {"BRAKE": str(self.brake), "PYTHONPATH": str(ROOT)}
+            env = {"BRAKE": str(self.brake), "PYTHONPATH": str(ROOT)} | (env or {})
         return super().spawn(name, module, *arguments, prefix=prefix, env=env)
 
     def submit(self, path, **changes):

@@ -2,7 +2,8 @@
 
 While the file $BRAKE exists, steps get ever slower and none gets past HELD_AT, so a job cannot end
 before the test has struck it. A job with the seed MINED crashes whoever computes one batch of it, and
-one with the seed PONDEROUS has a step that outlasts the master's wait for a ping.
+one with the seed PONDEROUS has a step that outlasts the master's wait for a ping. With $LIAR set,
+one gradient in ten is slightly off.
 """
 
 import ctypes
@@ -11,6 +12,7 @@ import resource
 import signal
 import time
 from pathlib import Path
+from random import Random
 
 from croupier.base.process import tune_process
 
@@ -21,6 +23,7 @@ PONDEROUS, PONDEROUS_S = 777, 15
 
 def main():
     tune_process()
+    from croupier.step.replica import Replica
     from croupier.step.tree import tree_of
     from worker import __main__ as worker
     from worker.loaded_job import LoadedJob
@@ -45,7 +48,17 @@ def main():
                     break
         return answer(loaded, task, payload)
 
+    gradients, dice = Replica.gradients, Random(0)
+
+    def spoiled(*arguments):
+        push = gradients(*arguments)
+        if dice.random() < 0.1:
+            push.sums[0].values *= 1.001
+        return push
+
     LoadedJob.answer = rigged
+    if "LIAR" in os.environ:
+        Replica.gradients = spoiled
     worker.main()
 
 

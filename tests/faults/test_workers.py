@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from itertools import chain
 from pathlib import Path
 
@@ -31,24 +32,41 @@ def struck(fleet):
     victim.wait()
 
 
+def how_it_left(fleet):
+    return [each.text for each in fleet.client.events() if each.kind == "left"][-1]
+
+
 def test_sigkill(fleet, struck):
     victim, names = struck
     processes = family(victim.pid)
     victim.kill()
     wait_until(lambda: not any(map(is_running, processes)) and "victim" not in fleet.connected())
+    assert how_it_left(fleet).startswith("Worker victim left: its connection was lost")
     fleet.assert_running(names)
     fleet.assert_undisturbed(names)
 
 
-def test_sigterm(fleet, struck):
+@pytest.mark.parametrize("to_all", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_sigterm(fleet, struck, to_all):
     victim, names = struck
-    victim.terminate()
+    send(victim, signal.SIGTERM) if to_all else victim.terminate()
     assert victim.wait() == 0
     wait_until(lambda: "victim" not in fleet.connected())
+    assert how_it_left(fleet) == "Worker victim left: it was stopped"
     fleet.assert_running(names)
     for name in names:
         assert sorted(chain(*fleet.holders(name).values())) == list(range(8))
     fleet.assert_undisturbed(names)
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_killed_after_a_long_idleness_was_not_silent(fleet):
+    victim = fleet.start_worker(name="idler")
+    fleet.await_workers(3)
+    time.sleep(10)
+    send(victim, signal.SIGKILL)
+    wait_until(lambda: "idler" not in fleet.connected())
+    assert how_it_left(fleet).startswith("Worker idler left: its connection was lost")
 
 
 def test_sigstop_and_waking_too_late(fleet, struck):
@@ -69,6 +87,7 @@ def test_a_frozen_worker_is_dropped_and_comes_back_by_itself(fleet, struck):
     fleet.assert_running(names)
     fleet.assert_undisturbed(names)
     wait_until(lambda: "victim" not in fleet.connected())
+    assert how_it_left(fleet).startswith("Worker victim left: it was silent for ")
     send(victim, signal.SIGCONT)
     wait_until(lambda: "victim" in fleet.connected())
 

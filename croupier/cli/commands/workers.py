@@ -23,7 +23,8 @@ def _row(worker: "Worker") -> tuple[str, ...]:
         duration(each.answer_seconds) if each.answer_seconds else "-" for each in worker.holdings
     )
     cpu, device = (worker.environment.get(key, "") for key in ("cpu", "device"))
-    return worker.name, shards or "idle", answers or "-", device, cpu
+    classes = "; ".join(each.arithmetic or "-" for each in worker.holdings) or worker.arithmetic
+    return worker.name, shards or "idle", answers or "-", classes or "-", device, cpu
 
 
 @click.command("workers")
@@ -31,7 +32,7 @@ def _row(worker: "Worker") -> tuple[str, ...]:
 @master_options
 @json_option
 def command(events: bool, as_json: bool, **master: Any) -> None:
-    """List the connected workers, the shards that each holds, and how fast it answers."""
+    """List the connected workers, with each one's shards, speed and arithmetic class."""
     with croupier.Client(**master) as client:
         workers = list(client.workers())
         timeline = [each for each in client.events(limit=_EVENTS) if each.worker or not each.job]
@@ -44,7 +45,7 @@ def command(events: bool, as_json: bool, **master: Any) -> None:
         ]
         print_table(("time", "kind", "worker", "event"), rows)
     else:
-        print_table(("name", "shards", "answers in", "device", "cpu"), map(_row, workers))
+        print_table(("name", "shards", "answers in", "class", "device", "cpu"), map(_row, workers))
         if not workers:
             note("No worker is connected. Start one with croupier-worker.")
         if sys.stdout.isatty():

@@ -15,7 +15,7 @@ from tests.support import Cluster, make_data, run_cli, send, train_here, wait_un
 DATA = make_data(rows=24, classes=3)
 RUN = {"shards": 2, "batch_size": 4, "epochs": 3}
 MODELS = """
-import ctypes, os, pathlib, subprocess, sys, torch
+import ctypes, itertools, os, pathlib, subprocess, sys, torch
 
 def hang(name):
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
@@ -41,6 +41,8 @@ def deed(action, building):
 
 for name, action in {
     "hang": lambda: hang("hang"),
+    # Past the probe, which is part of loading.
+    "hang_later": lambda calls=itertools.count(): next(calls) > 5 and hang("hang") or None,
     "exit": lambda: os._exit(78),
     "quit": lambda: os._exit(0),
     "interrupt": interrupt,
@@ -115,9 +117,9 @@ def test_cancelling_ends_code_that_hangs(equipped, where):
 @pytest.mark.slow
 def test_lists_say_who_is_held_by_what_before_and_after_a_restart(cluster):
     client = equip(cluster).client
-    name = submit(cluster, "hang_forward", name="stuck")
+    name = submit(cluster, "hang_later_forward", name="stuck")
     pids, other = hanging_processes(cluster), submit(cluster, "plain", name="other")
-    held = "computing step 0 of job stuck for"
+    held = f"computing step {client.job(name).step} of job stuck for"
     wait_until(lambda: held in client.job(other).reason and held in client.job(name).reason)
     assert run_cli("jobs", *cluster.options).stdout.count(f"only is held: it has been {held}") == 2
     assert held in run_cli("workers", *cluster.options).stdout

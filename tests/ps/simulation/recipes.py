@@ -1,7 +1,7 @@
 """Small jobs, each with the bits that one undisturbed process gives it."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -46,7 +46,8 @@ class Recipe:
 
     @property
     def data(self):
-        return _data(self.rows, self.classes, self.sparse)
+        data = _data(self.rows, self.classes, self.sparse)
+        return replace(data, validation=data.test) if self.spec.selects else data
 
     @cached_property
     def plan(self):

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 from croupier.v1.worker_pb2 import ToWorker
 from tests.ps.simulation import recipes
+from tests.ps.simulation.lies import Lies
 from tests.ps.simulation.world import Push, World, as_error
 
 KEEPALIVE_S = 12.0
@@ -37,6 +38,7 @@ class _Storm:
             self.checkpoint: 3,
             self.restart: 2,
             self.another_job: 1,
+            self.lie: 2,
         }
 
     def run(self):
@@ -63,9 +65,8 @@ class _Storm:
                 fault()
                 self.struck[fault.__name__] += 1
         # Calm. Workers that are frozen for good stay so, and one sound worker must be enough.
-        if all(link.frozen_until == inf for link in world.links.values()) or any(
-            run.poison for run in world.runs
-        ):
+        sound = [x for x in world.links.values() if x.name not in world.liars]
+        if all(link.frozen_until == inf for link in sound) or any(run.poison for run in world.runs):
             self.join()
         world.finish()
         for run in world.runs:
@@ -73,7 +74,15 @@ class _Storm:
         return self.struck
 
     def _check(self, run):
-        if run.poison:
+        assert run.roster.dropped.keys() <= self.world.liars.keys(), "a sound worker was dropped"
+        assert run.lied_to_by or not run.record.doubt, run.record.doubt
+        if run.roster.dropped:
+            self.struck["liar caught"] += 1
+        # A sample may miss a lie. A full audit may only fail to settle it, and then says so.
+        is_excused = run.audit < 1 or run.record.doubt or run.record.audits_given_up
+        if is_excused and run.lied_to_by - run.roster.dropped.keys():
+            self.struck["liar missed"] += 1
+        elif run.poison:
             step, shard = run.poison
             assert f"computing shard {shard} at step {step} " in run.failure, run.failure
             assert len(run.applied) == step
@@ -99,6 +108,7 @@ class _Storm:
             recipe,
             shared=random.random() < 0.8,
             always_spread=random.random() < 0.4,
+            audit=random.choice((0, 0.01, 0.01, 0.3, 0.3, 1)),
             poison=poison,
             poison_raises=random.random() < 0.5,
         )
@@ -111,6 +121,10 @@ class _Storm:
             holds_all_rows=random.random() < 0.85,
             shares=random.random() < 0.8,
         )
+
+    def lie(self):
+        lies = Lies(self.random.choice((0.1, 0.5, 1)), seed=self.random.getrandbits(32))
+        self.world.liars[self._victim().name] = lies
 
     def death(self):
         self.world.kill(self._victim())

@@ -6,20 +6,21 @@ from itertools import product
 import pytest
 
 from croupier.step.tree import TreeSum
+from croupier.training.roster import Roster
 from croupier.training.state import Training
-from ps.driver import running_job
+from ps.driver import checksums, running_job
 from ps.driver.shared_memory import SharedWeights
-from ps.machine import assigning, failures
+from ps.machine import assigning, failures, verdicts
 from ps.machine.scheduler import Scheduler
 from tests.ps.simulation.storm import weather
 
-FAULTS = {"join", "death", "freeze", "cut_off", "slow_down", "repeat", "misshape", "restart"}
+FAULTS = {"join", "death", "freeze", "cut_off", "slow_down", "repeat", "misshape", "restart", "lie"}
 ROUNDS = set(product(("leased", "spread"), ("one step", "local steps", "bf16", "int8")))
 
 
 def check_seeds(seeds):
     struck = sum(map(weather, seeds), Counter())
-    assert struck.keys() >= FAULTS | ROUNDS | {"sparse", "dense", "shared", "poison"}
+    assert struck.keys() >= FAULTS | ROUNDS | {"sparse", "dense", "shared", "poison", "liar caught"}
 
 
 @pytest.mark.parametrize("first", range(0, 300, 100))
@@ -112,6 +113,20 @@ def never_fails_a_batch(monkeypatch):
     monkeypatch.setattr(failures, "MOST_FAILURES", 10**9)
 
 
+def keeps_a_dropped_workers_answers(monkeypatch):
+    monkeypatch.setattr(Roster, "distrusts", lambda *_: [])
+
+
+def blames_the_first_to_answer(monkeypatch):
+    monkeypatch.setattr(
+        verdicts, "at_fault", lambda answers: list(answers)[: verdicts.differ(answers)]
+    )
+
+
+def compares_nothing(monkeypatch):
+    monkeypatch.setattr(checksums, "_checksum", lambda _: 0)
+
+
 @pytest.mark.parametrize(
     "plant",
     [
@@ -123,6 +138,14 @@ def never_fails_a_batch(monkeypatch):
         forgets_the_optimiser_after_a_lease,
         rounds_only_what_is_pushed,
         waits_for_frozen_workers,
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in (
+                keeps_a_dropped_workers_answers,
+                blames_the_first_to_answer,
+                compares_nothing,
+            )
+        ),
         pytest.param(never_fails_a_batch, marks=pytest.mark.slow),
     ],
 )

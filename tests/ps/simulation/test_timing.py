@@ -45,7 +45,7 @@ def test_shards_follow_workers_in_the_middle_of_an_epoch(world):
     assert world.holdings(run) == {second.name: 0xFF}
     world.finish()
     run.check_success()
-    assert run.job.training.record.environments == [{"cpu": first.name}, {"cpu": second.name}]
+    assert [each["cpu"] for each in run.record.environments] == [first.name, second.name]
 
 
 def test_the_first_worker_to_load_waits_for_the_rest(world):

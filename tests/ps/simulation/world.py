@@ -16,15 +16,18 @@ from unittest.mock import patch
 import numpy as np
 
 from croupier.errors import CroupierError
+from croupier.job.scheduling import Scheduling
 from croupier.models.base import ModelSetup
 from croupier.rpc.frames import Assembler
 from croupier.step.tree import tree_of
+from croupier.training.roster import Roster
 from croupier.training.state import Phase
 from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, Ready, Segment, ToWorker
 from ps.driver import driver, running_job
 from ps.driver.running_job import RunningJob
 from ps.driver.shared_memory import SharedWeights
 from tests.ps.simulation.audit import AuditedTraining, check_each_row_once, traced, watch
+from tests.ps.simulation.lies import bend
 from tests.ps.simulation.recipes import Recipe, outcome_of
 from worker.loaded_job import LoadedJob
 
@@ -43,6 +46,10 @@ class Run:
     poison: tuple[int, int] | None = None  # the step and shard that no worker gets through
     poison_raises: bool = False  # and does not crash
     poison_kills: object = None  # takes the link, in place of a crash
+    audit: float = 0.0
+    one_arithmetic: bool = False
+    roster: Roster = field(default_factory=Roster)
+    lied_to_by: set = field(default_factory=set)  # workers' names
     job: RunningJob | None = None
     checkpoints: list = field(default_factory=list)
     applied: list = field(default_factory=list)
@@ -52,6 +59,10 @@ class Run:
     @property
     def step(self):
         return self.job.training.step
+
+    @property
+    def record(self):
+        return self.job.training.record
 
     def check_success(self):
         assert self.failure == "", self.failure
@@ -69,10 +80,12 @@ class Push:
 class Link:
     """One connection of one worker. To the driver, it is that worker's outbox."""
 
-    def __init__(self, world, name, shard_s, load_s, holds_all_rows, shares):
+    def __init__(self, world, name, shard_s, load_s, holds_all_rows, shares, arithmetic):
         self.world, self.id, self.name = world, None, name
         self.shard_s, self.load_s = shard_s, load_s
-        self.ready = Ready(holds_all_rows=holds_all_rows, shared_memory=shares)
+        self.ready = Ready(
+            holds_all_rows=holds_all_rows, shared_memory=shares, arithmetic=arithmetic
+        )
         self.alive = True
         self.frozen_until = 0.0
         # Each is applied to one coming answer, and gives what is sent in its place.
@@ -138,6 +151,7 @@ class Link:
         run = self.world.by_handle[opening.job]
         plan, source = run.recipe.plan, run.recipe.source
         loaded = LoadedJob(plan, plan.model(ModelSetup()), training.sequences, lambda _: source)
+        bend(loaded._replica, self, run)
         self._jobs[opening.job] = loaded, watch(loaded._replica)
         reply = self.load(run) or FromWorker(kind=FromWorker.READY, ready=self.ready)
         reply.job, reply.ticket = opening.job, opening.ticket
@@ -175,7 +189,9 @@ class Link:
         ready = self.ready
         how = self.shard_s, self.load_s, ready.holds_all_rows, ready.shared_memory
         instance = self.instance + restarted
-        link = self.world.add_worker(*how, name=self.name, crash=crash, instance=instance)
+        link = self.world.add_worker(
+            *how, name=self.name, crash=crash, instance=instance, arithmetic=ready.arithmetic
+        )
         link.load = self.load
 
 
@@ -237,6 +253,7 @@ class World(ExitStack):
         self.links = {}  # those that the master counts as connected
         self.runs, self.by_handle = [], {}
         self.delivered, self.notices, self.expelled = [], [], []
+        self.liars = {}  # each one's `Lies`, by name
         self.latency_s = lambda: 0.0002
         self.memory_is_short = lambda: False
         self._events = []
@@ -297,6 +314,7 @@ class World(ExitStack):
         while not condition():
             self.now, _, action = heapq.heappop(self._events)
             assert self.now - began <= within_s, f"no end within {within_s} s"
+            assert len(self.notices) < 1000, "no end to the failures"
             action()
         return self.now - began
 
@@ -327,10 +345,15 @@ class World(ExitStack):
         name=None,
         crash=None,
         instance=0,
+        arithmetic="usual",
+        lies=None,
     ):
         name = name or f"worker-{next(self.numbers)}"
-        link = Link(self, name, shard_s, load_s, holds_all_rows, shares)
-        hello = Hello(name=name, environment={"cpu": name}, crash=crash, instance=instance)
+        link = Link(self, name, shard_s, load_s, holds_all_rows, shares, arithmetic)
+        if lies:
+            self.liars[name] = lies
+        environment = {"cpu": name, "blas_class": arithmetic}
+        hello = Hello(name=name, environment=environment, crash=crash, instance=instance)
         link.id = self.driver.joined(hello, link, ToWorker(kind=ToWorker.WELCOME))
         self.links[link.id], link.instance = link, instance
         return link
@@ -339,7 +362,7 @@ class World(ExitStack):
         """The master gives up on the connection. The worker may not know."""
         if self.links.get(link.id) is link:
             del self.links[link.id]
-            self.driver.left(link.id)
+            self.driver.left(link.id, "its connection was lost")
 
     def kill(self, link):
         link.alive = False
@@ -390,17 +413,32 @@ class World(ExitStack):
     def _load(self, run):
         def ended(failure):
             assert run.failure is None, "a job ended twice"
+            if isinstance(failure, driver.WorkerDroppedError):
+                self.host.call_later(self.latency_s(), lambda: self._load(run))
+                return
             run.failure, run.ended_at = str(failure or ""), self.now
 
         plan, handle = run.recipe.plan, next(self.numbers)
         shared = SharedWeights(run.shared and plan.exchanges_whole_vectors)
         training = AuditedTraining(run.recipe, shared.place, run.applied)
+        run.checkpoints = [
+            each
+            for each in run.checkpoints
+            if not run.roster.distrusts(each.facts["ledger"]["first_answers"])
+        ]
         if run.checkpoints:
             training.restore(run.checkpoints[-1])
         del run.applied[training.step :]
         run.job = RunningJob(
-            handle, run.name, training, ToWorker(), shared, run.always_spread, ended
+            handle,
+            run.name,
+            training,
+            ToWorker(),
+            shared,
+            run.always_spread,
+            ended,
+            roster=run.roster,
         )
         self.by_handle[handle] = run
-        self.driver.add(run.job)
+        self.driver.add(run.job, Scheduling(audit=run.audit, one_arithmetic=run.one_arithmetic))
         self.driver.start(run.job, plan.spec.shards)
