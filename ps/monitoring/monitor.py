@@ -77,6 +77,7 @@ class Monitor:
         return {
             "shards": members(view.shards),
             "reason": view.reason[:_REASON_CHARACTERS],
+            "arithmetic": view.arithmetic,
             "answer_seconds": meter.answer_s(view.worker) if meter else 0,
         }
 
@@ -95,6 +96,7 @@ class Monitor:
             environment=connection.environment,
             shared_memory=connection.shared_memory,
             tasks=connection.answers,
+            arithmetic=self._driver.arithmetic_of(worker),
         )
         for view in self._driver.assignments_of(worker):
             message.holdings.add(job=self._driver.jobs[view.job].name, **self._share(view))

@@ -6,6 +6,7 @@ import pytest
 from benchmarks.observed import chromium, connect, find_chromium, sign_in
 from croupier.rpc.credentials import read_credentials
 from ps.monitoring.web.access import Access
+from tests.faults.rig import ROOT
 from tests.support import Cluster, free_port, make_data, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;\'[red]'
@@ -31,6 +32,7 @@ class Site(Cluster):
     def __init__(self, folder):
         super().__init__(folder)
         self.http = f"127.0.0.1:{free_port()}"
+        self.brake = folder / "brake"
 
     def start_master(self, *options, **how):
         master = super().start_master("--http", self.http, *options, **how)
@@ -65,6 +67,12 @@ class Site(Cluster):
 
     def submit(self, name, **options):
         return self.client.submit(make_data(400), make_data(100), name=name, **options)
+
+    def start_rigged_worker(self, name, **env):
+        """See tests/faults/rigged_worker.py."""
+        own = ["--name", name, "--cache-dir", self.folder / "caches"]
+        env |= {"BRAKE": str(self.brake), "PYTHONPATH": str(ROOT)}
+        return self.spawn(name, "tests.faults.rigged_worker", *self.options, *own, env=env)
 
     def sign_in(self, page, fragment=""):
         sign_in(page, self.http, self.secrets, fragment)

@@ -16,8 +16,6 @@ from tests.faults.rigged_worker import HELD_AT
 from tests.ps.monitoring.conftest import ENDLESS, MARKUP, Site, curves, expect
 from tests.support import send, wait_until
 
-ROOT = Path(__file__).parents[3]
-
 
 def last_epoch_drawn(page):
     return max((each["x"][-1] for each in curves(page) if each["name"] == "objective"), default=0)
@@ -149,12 +147,10 @@ def test_jobs_are_found_and_opened_and_a_missing_one_is_not_replaced(site, page)
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_the_headline_tells_of_failed_stalled_and_unsaved_jobs(site, page, tmp_path):
-    verdict, brake = page.locator("#verdict"), tmp_path / "brake"
+def test_the_headline_tells_of_failed_stalled_and_unsaved_jobs(site, page):
+    verdict = page.locator("#verdict")
     site.start_master()
-    cache = ["--cache-dir", tmp_path / "cache", "--name", "held"]
-    rigged = ["tests.faults.rigged_worker", *site.options, *cache]
-    site.spawn("held", *rigged, env={"BRAKE": str(brake), "PYTHONPATH": str(ROOT)})
+    site.start_rigged_worker("held")
     site.submit("bad", model="linear", lr=1e30, scale="none", epochs=50)
     list(site.client.watch("bad"))
     site.submit("long", **ENDLESS)
@@ -167,7 +163,7 @@ def test_the_headline_tells_of_failed_stalled_and_unsaved_jobs(site, page, tmp_p
     expect(verdict).to_contain_text("Training is healthy")
     expect(page.locator("#missing")).to_contain_text("There is no job named bad")
 
-    brake.touch()
+    site.brake.touch()
     expect(verdict).to_contain_text("1 job stalled")
     assert page.title() == "1 job stalled · Croupier"
     verdict.get_by_role("link").click()
@@ -176,11 +172,31 @@ def test_the_headline_tells_of_failed_stalled_and_unsaved_jobs(site, page, tmp_p
     # With no file allowed to grow, the master is as good as out of disk.
     usual = resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
-    brake.unlink()
+    site.brake.unlink()
     expect(verdict).to_contain_text("1 job cannot be saved")
     expect(page.locator("#summary .notice")).to_contain_text("The master cannot save this job")
     resource.prlimit(site.master.pid, resource.RLIMIT_FSIZE, usual)
     expect(verdict).to_contain_text("Training is healthy")
+
+
+@pytest.mark.slow
+def test_an_audits_finding_is_the_headline_and_the_curves_go_back_with_the_job(site, page):
+    site.start_master()
+    site.start_rigged_worker("sound")
+    site.submit("audited", **ENDLESS, audit=0.8)
+    site.sign_in(page, "#axis=train_seconds")
+    wait_until(lambda: len(curves(page, "score-chart")))
+    site.start_rigged_worker("liar", LIAR="1")
+    expect(page.locator("#verdict")).to_contain_text("An audit found a problem")
+    expect(page.locator("#timeline .bad")).to_contain_text(["goes back", "liar is dropped"])
+    (arithmetic,) = {worker.arithmetic for worker in site.client.workers()} - {""}
+    for card in ("#shards", "#workers"):
+        expect(page.locator(card)).to_contain_text(arithmetic)
+    site.client.cancel("audited")
+    expect(page.locator("#summary")).to_contain_text("cancelled")
+    updates = site.client.watch("audited")
+    seconds = {each.values["train_seconds"] for update in updates for each in update.metrics}
+    assert set(curves(page, "score-chart")[0]["x"]) <= seconds
 
 
 @pytest.mark.slow

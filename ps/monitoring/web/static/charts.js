@@ -98,7 +98,7 @@ export function showCharts(jobs) {
   const score = (byId("score").value = among(scores.map(([key]) => key), setting("score")));
   const logarithmic = (byId("logarithmic").checked = setting("scale") === "log");
   const view = JSON.stringify([jobs.map((job) => [job.name, job.created]), axis]);
-  const data = jobs.map((job) => [job.evaluations.at(-1)?.step, job.losses.at(-1)]);
+  const data = jobs.map((job) => [job.evaluations.at(-1), job.losses.at(-1)]);
   const wanted = JSON.stringify([view, score, logarithmic, data]);
   if (wanted === drawn) return;
   drawn = wanted;

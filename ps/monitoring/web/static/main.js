@@ -13,6 +13,8 @@ const POLL_EVERY_MS = 2000;
 const PATIENCE_MS = 8000;
 const EVENTS_KEPT = 100;
 const POINTS_KEPT = 1000;
+// After these a job may have gone back to an earlier step, or away, so its curves are fetched afresh.
+const REWRITING = ["started", "resumed", "audit", "deleted"];
 
 let overview = null;
 let events = [];
@@ -66,7 +68,7 @@ async function refresh() {
   setProof(overview.proof);
   events = [...events, ...overview.events].slice(-EVENTS_KEPT);
   const chosen = chosenNames();
-  const outdated = overview.events.some(({ kind }) => kind === "deleted" || kind === "started");
+  const outdated = overview.events.some(({ kind }) => REWRITING.includes(kind));
   for (const name of details.keys()) {
     if (outdated || !chosen.includes(name)) details.delete(name);
   }

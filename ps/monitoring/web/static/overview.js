@@ -44,7 +44,7 @@ function verdict({ unfinished, running, stalled, unsaved, worker_count, recent }
   if (stalled.length) return ["bad", `${count(stalled.length, "job")} stalled`, counts, stalled[0]];
   if (unsaved.length) return ["bad", `${count(unsaved.length, "job")} cannot be saved`, counts, unsaved[0]];
   if (failed.count) return ["bad", `${count(failed.count, "job")} failed ${lately}`, counts, failed.job];
-  if (audit.count) return ["bad", `Audits found ${count(audit.count, "problem")} ${lately}`, counts, audit.job];
+  if (audit.count) return ["bad", `An audit found a problem ${lately}`, counts, audit.job];
   if (unfinished > running) return ["warn", `${count(unfinished - running, "job")} waiting`, counts];
   return running ? ["good", "Training is healthy", counts] : ["plain", "Idle", counts];
 }
