@@ -189,7 +189,9 @@ def test_an_audits_finding_is_the_headline_and_the_curves_go_back_with_the_job(s
     site.start_rigged_worker("liar", LIAR="1")
     expect(page.locator("#verdict")).to_contain_text("An audit found a problem")
     expect(page.locator("#timeline .bad")).to_contain_text(["goes back", "liar is dropped"])
-    (arithmetic,) = {worker.arithmetic for worker in site.client.workers()} - {""}
+    site.await_step("audited", site.client.job("audited").step + 1)
+    (arithmetic,) = (x.arithmetic for x in site.client.workers() if x.name == "sound")
+    assert arithmetic
     for card in ("#shards", "#workers"):
         expect(page.locator(card)).to_contain_text(arithmetic)
     site.client.cancel("audited")
