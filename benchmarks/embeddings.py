@@ -16,7 +16,8 @@ from benchmarks.harness import report, steps_per_s
 from tests.support import run_cli
 
 DEEPFM = {"model": f"{peers.HERE.parent / 'examples' / 'deepfm.py'}:DeepFM"}
-DEEPFM |= {"shards": 2, "batch_size": 512, "epochs": 12}
+DEEPFM |= {"categorical": ["user", "item", "city"], "shards": 2, "batch_size": 512, "epochs": 8}
+DEEPFM |= {"optimizer": "lazy-adagrad:1e-6", "lr": 0.1, "l2": 1e-4}
 TABLE_ROWS, SMALL_TABLE_ROWS, LOOK_UPS, BATCH_SIZE, STEPS = 10_000_000, 10_000, 8, 256, 4000
 CLICK_ROWS, L1 = 2_000_000, 3e-7
 
@@ -72,9 +73,11 @@ def write_vw(table, label, path):
 def vowpal_wabbit(race, train, test, labels, options):
     """Trains from its text, and gives its score on the test rows."""
     folder, loss = train.parent, "logistic" if race.score == "auc" else "squared"
-    common = "--loss_function", loss, "--cache_file", folder / "cache", "-k", "--holdout_off"
-    peers.vowpal_wabbit("-d", train, "-f", folder / "model", *common, *options.split())
-    peers.vowpal_wabbit("-d", test, "-t", "-i", folder / "model", "-p", folder / "predictions")
+    common = "--cache_file", folder / "cache", "-k", "--holdout_off"
+    peers.vowpal_wabbit("-d", train, "-f", folder / "model", *common, *options.split(), loss=loss)
+    peers.vowpal_wabbit(
+        "-d", test, "-t", "-i", folder / "model", "-p", folder / "predictions", loss=loss
+    )
     scorer = roc_auc_score if race.score == "auc" else root_mean_squared_error
     return scorer(labels, pd.read_csv(folder / "predictions", header=None)[0])
 

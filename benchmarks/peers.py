@@ -105,7 +105,7 @@ def sgd_classifier(submission):
     return epochs * len(rows) / (time.perf_counter() - began)
 
 
-def vowpal_wabbit(*arguments):
+def vowpal_wabbit(*arguments, loss="logistic"):
     """The seconds that it ran, less its start-up, and its mean loss."""
     script = (
         "import sys, time, vowpalwabbit\n"
@@ -113,7 +113,7 @@ def vowpal_wabbit(*arguments):
         "vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()\n"
         "print(time.perf_counter() - began)"
     )
-    command = [sys.executable, "-c", script, "--loss_function", "logistic", *map(str, arguments)]
+    command = [sys.executable, "-c", script, "--loss_function", loss, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     return float(done.stdout.split()[-1]), float(
         re.search(r"average loss = (\S+)", done.stderr + done.stdout)[1]
