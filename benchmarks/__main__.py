@@ -9,7 +9,7 @@ from croupier.base.process import tune_process
 
 tune_process()
 
-from benchmarks import embeddings, local_defaults, rounds, scale, speed, tables  # noqa: E402
+from benchmarks import audits, embeddings, fixed_order, local_defaults, rounds, scale, speed, tables  # noqa: E402
 from benchmarks.harness import HEADER, Harness  # noqa: E402
 from croupier.base.environment import describe_environment  # noqa: E402
 from croupier.base.scratch import scratch_folder  # noqa: E402
@@ -25,6 +25,7 @@ groups |= {
     for each in chain(
         *groups.values(),
         [local_defaults.local_defaults, rounds.transformer, rounds.tuning, tables.tables],
+        [audits.audits, fixed_order.fixed_order],
     )
 }
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -33,9 +33,22 @@ class Race:
     loop: tuple  # the step size and λ
 
 
+_RANK = "-b 16 --rank 16 -q ui --power_t 0"
 RACES = {
-    "MovieLens-1M": Race("rating", "rmse", 0.855, "", ()),
-    "Frappe": Race("used", "auc", 0.970, "", ()),
+    "MovieLens-1M": Race(
+        "rating",
+        "rmse",
+        0.855,
+        f"{_RANK} --l2 0.002 -l 0.015 --decay_learning_rate 0.93 --passes 20",
+        (0.005, 2e-5),
+    ),
+    "Frappe": Race(
+        "used",
+        "auc",
+        0.970,
+        f"{_RANK} --l2 0.0001 -l 0.15 --decay_learning_rate 0.6 --passes 3",
+        (0.02, 2e-5),
+    ),
 }
 
 

@@ -60,8 +60,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "result_")
 
     def _features(self, X: Any, first: bool) -> Any:
-        """A frame with text, categories or gaps is encoded as a table. All else is a matrix."""
-        if not (_is_table(X) if first else self._reads_tables):
+        """A frame with text, categories or gaps is encoded as a table, as is any for `fm:K`, whose
+        whole numbers may be codes. All else is a matrix.
+        """
+        finds_codes = hasattr(X, "columns") and str(self.model).startswith("fm:")
+        if not (_is_table(X) or finds_codes if first else self._reads_tables):
             return self._matrix(X, first)
         return validate_data(self, X, reset=first, skip_check_array=True)
 

@@ -1,4 +1,4 @@
-"""DeepFM (Guo et al. 2017) on any table. A step moves only the rows of its embeddings that the batch uses.
+"""DeepFM (Guo et al. 2017) on a raw table. A step moves only the rows of its embeddings that the batch uses.
 
     croupier train events.csv --label used --holdout 0.1 --categorical user,item \
         --model examples/deepfm.py:DeepFM --optimizer lazy-adagrad:1e-6 --lr 0.1 --l2 1e-4 \

@@ -40,7 +40,10 @@ def _lower_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> A
         context.make_array(signature.args[k])(context, builder, arguments[k]).data
         for k in (0, 3, 7)
     )
-    lanes, number = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
+    lanes, number = (
+        ir.VectorType(context.get_value_type(signature.args[0].dtype), LANES),
+        ir.IntType(32),
+    )
     zeros, firsts = lanes([0.0] * LANES), ir.VectorType(number, LANES)([0] * LANES)
 
     def lanes_at(data: Any, place: Any) -> Any:
@@ -50,7 +53,7 @@ def _lower_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     sums = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
     with cgutils.for_range(builder, terms) as loop:
         row = builder.load(
-            lanes_at(right, builder.add(at, builder.mul(loop.index, width))), align=8
+            lanes_at(right, builder.add(at, builder.mul(loop.index, width))), align=1
         )
         for start, total in zip(starts, sums, strict=True):
             x = builder.load(builder.gep(left, [builder.add(start, builder.mul(loop.index, step))]))
@@ -59,7 +62,7 @@ def _lower_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> A
             )
             builder.store(builder.fadd(builder.load(total), builder.fmul(repeated, row)), total)
     for place, total in zip(places, sums, strict=True):
-        builder.store(builder.load(total), lanes_at(out, place), align=8)
+        builder.store(builder.load(total), lanes_at(out, place), align=1)
     return context.get_dummy_value()
 
 

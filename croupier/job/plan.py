@@ -170,7 +170,9 @@ class Plan:
         """As in `Update`, for a step counted from 0."""
         geometry = self.geometry
         steps = (step // geometry.steps_per_epoch + 1) * self.rows / geometry.step_rows
-        return self.spec.l1 * steps, self.l2 * steps
+        # Factors and hidden weights start small, and would all be set to 0 before they could grow.
+        spared = 0 if self.signature.is_linear else self.steps // 2
+        return self.spec.l1 * max(steps - spared, 0) * (step >= spared), self.l2 * steps
 
     def model(self, setup: ModelSetup) -> Model:
         context = ModelContext(

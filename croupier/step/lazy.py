@@ -6,6 +6,7 @@ changes only where the stored weights do.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -108,7 +109,7 @@ class LazyParameters(TableParameters):
             # Rows come in an order that depends on who computed what, so sort first.
             self._clip_by(float(np.sort(values * values).sum()), update)
         rescales = not _LEAST_SCALE < abs(scale) < _MOST_SCALE
-        if self._undo is not None:
+        if self._copy and not self._copy.is_finished:
             self._about_to_step(gradient.indices, rescales)
         if rescales:
             if len(self._total):
@@ -134,10 +135,12 @@ class LazyParameters(TableParameters):
 
     def _about_to_step(self, indices: Any, rescales: bool) -> None:
         blocks = self.blocks
-        self._about_to_change(self._scales, slice(None))
         for array in filter(len, (self.weights, self._total, *self.slots.values())):
-            table = array[: len(array) - (blocks.size - blocks.tabled)].reshape(blocks.rows, -1)
-            self._about_to_change(table, slice(None) if rescales else indices)
+            width = (
+                len(array) - (blocks.size - blocks.tabled)
+            ) // blocks.rows  # 1 in a row-wise slot
+            table = replace(blocks.tables[0], width=width)
+            self._about_to_change(array, table, slice(None) if rescales else indices)
 
     def iterate(self) -> Array:
         return self._scaled(self._scales[0], 1)

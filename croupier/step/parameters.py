@@ -9,11 +9,13 @@ import numpy as np
 
 from croupier.base.arithmetic import squared_norm
 from croupier.base.arrays import Array
-from croupier.models.blocks import UNUSED_STEPS, Blocks
+from croupier.models.blocks import UNUSED_STEPS, Blocks, Table
 from croupier.optim.base import Optimizer, Update
+from croupier.step.copying import BackgroundCopy
 from croupier.step.exchange import Gradient
 
 _VALUES_AT_ONCE = 1 << 17
+_SHORT_ARRAY = 2  # so that an array of the state which has no table, as `scales`, is copied at once
 
 
 class NotFiniteError(ArithmeticError):
@@ -52,8 +54,7 @@ class Parameters:
         self._unused = None if inner else blocks.slices.get(UNUSED_STEPS)
         # The sum of the iterates.
         self._total = np.zeros(blocks.trained if average else 0)
-        # While the state is being copied: each change since that began, as array, place and old values.
-        self._undo: list[tuple[Array, Array | slice, Array]] | None = None
+        self._copy: BackgroundCopy | None = None  # the latest
 
     def view_of(self, last: Blocks) -> "Parameters":
         """Updates these blocks, which are the last of the vector, in place and without clipping."""
@@ -203,38 +204,18 @@ class Parameters:
         return {"weights": self.weights, "total": self._total, **self.slots}
 
     def begin_copy(self) -> Callable[[], dict[str, Array]]:
-        """Call it between updates. What it returns gives a copy of `state` as it was then.
-
-        That may be called in another thread, while steps go on. It copies the large tables, and takes back
-        what has changed in them since.
-        """
+        """Call it between updates. What it returns gives a copy of `state` as it was then."""
         state, blocks = self.state(), self.blocks
-        if not (blocks.has_large_tables and self.updates_only_rows):
-            copies = {name: each.copy() for name, each in state.items()}
-            return lambda: copies
-        others = blocks.size - blocks.tabled
-        ends = {name: each[-(others or 1) :].copy() for name, each in state.items()}
-        undo = self._undo = []
+        if blocks.has_large_tables and self.updates_only_rows:
+            self._copy = BackgroundCopy(state, max(blocks.size - blocks.tabled, _SHORT_ARRAY))
+            return self._copy.finish
+        copies = {name: each.copy() for name, each in state.items()}
+        return lambda: copies
 
-        def finish() -> dict[str, Array]:
-            try:
-                copies = {name: each.copy() for name, each in state.items()}
-            finally:
-                self._undo = None
-            for changed, place, before in undo[::-1]:
-                name = next(x for x in state if np.may_share_memory(state[x], changed))
-                offset = changed.ctypes.data - state[name].ctypes.data
-                np.ndarray(changed.shape, changed.dtype, copies[name], offset)[place] = before
-            for name, end in ends.items():
-                copies[name][len(copies[name]) - len(end) :] = end
-            return copies
-
-        return finish
-
-    def _about_to_change(self, array: Array, place: Array | slice) -> None:
-        """`array` is a run of one of `state`'s."""
-        if (undo := self._undo) is not None and len(array):
-            undo.append((array, place, array[place].copy()))
+    def _about_to_change(self, array: Array, table: Table, rows: Array | slice) -> None:
+        """`array` is one of `state`'s."""
+        if self._copy and not self._copy.is_finished:
+            self._copy.about_to_change(array, table, rows)
 
 
 def take_rows(blocks: Blocks, vector: Array, indices: Array | None) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.models.blocks import Blocks, union_of
+from croupier.models.blocks import Blocks, Table, union_of
 from croupier.optim.base import Update
 from croupier.step.exchange import Gradient
 from croupier.step.parameters import Parameters, take_rows
@@ -56,7 +56,7 @@ class RowParameters(Parameters):
         self._update_rows(indices, values, update)
         for slot, change in zip(self.inner_slots, gradient.slots, strict=False):
             for table, own, part in self.slot_blocks.split(indices, change):
-                moved = self._take_to_change(table.of(slot), own) + part / rows
+                moved = self._take_to_change(slot, table, own) + part / rows
                 is_square = any(slot is each for each in self._squares)
                 table.of(slot)[own] = np.maximum(moved, 0) if is_square else moved
         self.steps += 1
@@ -66,24 +66,22 @@ class RowParameters(Parameters):
         for table, own, slopes in self.blocks.split(indices, values):
             if not len(own):
                 continue
-            places = [table.of(self.weights)]
-            for slot in (self.slots[name] for name in optimizer.slots):
-                rows = slice(table.rows.start, table.rows.stop)
-                places.append(slot[rows] if optimizer.row_wise else table.of(slot))
-            weights, *state = taken = [self._take_to_change(each, own) for each in places]
+            in_slot = Table(table.rows, 1, table.rows.start) if optimizer.row_wise else table
+            places = [(self.weights, table), *((self.slots[x], in_slot) for x in optimizer.slots)]
+            weights, *state = taken = [self._take_to_change(*each, own) for each in places]
             before = weights.copy() if len(self._total) else weights
             slots = {name: x.ravel() for name, x in zip(optimizer.slots, state, strict=True)}
             optimizer.rule(weights.ravel(), slopes.ravel(), slots, weights.size, update)
-            for place, moved in zip(places, taken, strict=True):
-                place[own] = moved
+            for (array, layout), moved in zip(places, taken, strict=True):
+                layout.of(array)[own] = moved
             if len(self._total):
-                lag = table.of(self._total)
+                lag = self._take_to_change(self._total, table, own)
                 change = np.subtract(weights, before, dtype=np.float64)
-                lag[own] = self._take_to_change(lag, own) + self.steps * change
+                table.of(self._total)[own] = lag + self.steps * change
 
-    def _take_to_change(self, array: Array, rows: Array) -> Array:
-        self._about_to_change(array, rows)
-        return array.take(rows, axis=0)
+    def _take_to_change(self, array: Array, table: Table, rows: Array) -> Array:
+        self._about_to_change(array, table, rows)
+        return table.of(array).take(rows, axis=0)
 
     def _sum_of_iterates(self) -> Array:
         total, tabled = self._total.copy(), slice(self.blocks.tabled)

@@ -110,7 +110,9 @@ class Weights:
                 f"feature {first + at}", float(importance[at]), [self._effect(PER_UNIT, slopes[at])]
             )
         sizes = np.square(self._rows[:, :, 1:]).sum(axis=(1, 2)) * variances
-        chosen = np.argsort(-sizes, kind="stable")[:_COLUMNS_PAIRED, np.newaxis]
+        # Two features that are mostly 0 may never meet, as the values of one column do not.
+        dense = np.flatnonzero(self._offsets)
+        chosen = dense[np.argsort(-sizes[dense], kind="stable")[:_COLUMNS_PAIRED], np.newaxis]
         yield from self.pairs(
             [
                 Part(f"feature {first + at[0]}", [PER_UNIT], at, means[at], variances[at])
@@ -120,7 +122,7 @@ class Weights:
 
     def pairs(self, parts: list[Part]) -> Iterator[Column]:
         """What two columns add together, beyond their own effects."""
-        if self._rows.shape[2] == 1:
+        if self._rows.shape[2] == 1 or not parts:
             return
         by_name: dict[str, list[Part]] = {}
         for part in parts:

@@ -10,6 +10,7 @@ import croupier
 from croupier.models import blocks
 from croupier.models.base import ModelContext
 from croupier.models.factorization import Factorization
+from croupier.sklearn import CroupierRegressor
 from croupier.studies.explain import explain
 from tests.plain_loop import recorded_steps, slopes
 from tests.support import make_data, train_here
@@ -138,3 +139,38 @@ def test_a_large_table_is_scored_a_few_rows_at_a_time_to_the_same_numbers(monkey
     for ours, theirs in zip(by_rows.metrics, whole.metrics, strict=True):
         assert ours["test_loss"] == theirs["test_loss"]
         assert ours["objective"] == pytest.approx(theirs["objective"], rel=1e-12)
+
+
+@pytest.mark.parametrize("scale", ["auto", "none"])
+def test_identifiers_are_categories_alone_and_rounded_decimals_are_not(scale):
+    frame, generator = ratings(3000, 1), np.random.default_rng(0)
+    frame["noise"], frame["shop"] = (
+        frame["noise"].round(2).astype(str),
+        generator.integers(200, size=3000),
+    )
+    frame["age"] = generator.integers(18, 70, 3000)
+    model = train_here(frame, label="rating", model="fm:2", scale=scale, epochs=1, lr=0.001).model
+    encoding = model.signature.description.encoding
+    assert [each["name"] for each in encoding["numbers"]] == ["noise", "age"]
+    assert [each["name"] for each in encoding["one_hot"]] == ["user", "item", "shop", "age"]
+
+
+def test_the_estimators_read_a_frames_whole_numbers_as_codes():
+    train, test = (ratings(rows, rows)[["user", "item", "rating"]] for rows in (2000, 300))
+    fitted = CroupierRegressor(model="fm:4", epochs=15).fit(
+        train[["user", "item"]], train["rating"]
+    )
+    assert fitted.score(test[["user", "item"]], test["rating"]) > 0.85
+
+
+def test_l1_makes_zeros_and_spares_the_factors_that_matter():
+    data = ratings(2000, 1), ratings(500, 2)
+    result = train_here(*data, label="rating", model="fm:8", epochs=20, lr=0.4, l1=0.002)
+    assert result.summary["test_rmse"] < 0.4
+    assert np.mean(result.model.tensors["embeddings"] == 0) > 0.1
+
+
+def test_init_goes_on_learning_from_more_rows_than_a_pilot_samples(rated, monkeypatch):
+    monkeypatch.setattr("croupier.job.defaults.pilot._MOST_ROWS", 40)
+    later = train_here(ratings(1500, 3, range(30, 40)), init=rated).model
+    assert later.evaluate(ratings(300, 4, range(30, 40)))["test_rmse"] < 0.45

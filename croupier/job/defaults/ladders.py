@@ -48,7 +48,7 @@ def settle(
             is_piloted = 2 * sample_size(train, signature) >= len(train)
         else:
             is_piloted = signature.is_linear and signature.description.is_table
-        if is_piloted and is_lazy and given.lr is None and not spec.l1:
+        if is_piloted and is_lazy and given.lr is None:
             return _l2_and_lr(spec, given.l2 is None, SparsePilot(train, signature), step_sizes)
     return Piloted(step_sizes.completed(spec))
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import ceil
 
-from croupier.job.defaults import modules
+from croupier.job.defaults import factorization, modules
 from croupier.job.spec import JobSpec
 from croupier.models.signature import Signature
 from croupier.optim import parse_optimizer
@@ -18,9 +18,6 @@ _STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 1000, 5_000_000
 # Rare features are learnt by heart in a second pass.
 _SPARSE_ROWS_TO_SEE = 1_000_000
 _ADAGRAD_PRIOR_ROWS = 4
-# A factorization machine's factors need several passes to grow.
-_FM_STEPS_PER_EPOCH, _FM_LEAST_STEPS, _FM_EPOCHS, _FM_MOST_EPOCHS = 500, 2000, 8, 100
-_FM_ROWS_TO_SEE, _FM_PRIOR_ROWS, _FM_L2_ROWS = 4_000_000, 1, 8
 
 
 def _is_large_and_sparse(signature: Signature, rows: int) -> bool:
@@ -29,8 +26,6 @@ def _is_large_and_sparse(signature: Signature, rows: int) -> bool:
 
 def run_length(spec: JobSpec, signature: Signature, rows: int) -> tuple[int, int]:
     """The batch size and the number of epochs."""
-    if signature.name.rank:
-        return _factorization_length(spec, rows)
     if rows >= LARGE_ROWS:
         rows_to_see = _SPARSE_ROWS_TO_SEE if _is_large_and_sparse(signature, rows) else _ROWS_TO_SEE
         step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
@@ -42,19 +37,9 @@ def run_length(spec: JobSpec, signature: Signature, rows: int) -> tuple[int, int
     return batch_size, spec.epochs or epochs
 
 
-def _factorization_length(spec: JobSpec, rows: int) -> tuple[int, int]:
-    step_rows = max(1 << (rows // _FM_STEPS_PER_EPOCH).bit_length(), _STEP_ROWS)
-    batch_size = spec.batch_size or ceil(min(step_rows, _LARGEST_STEP_ROWS) / spec.shards)
-    for_steps = ceil(_FM_LEAST_STEPS / Geometry(rows, spec.shards, batch_size).steps_per_epoch)
-    epochs = max(min(_FM_EPOCHS, ceil(_FM_ROWS_TO_SEE / rows)), min(for_steps, _FM_MOST_EPOCHS))
-    return batch_size, spec.epochs or epochs
-
-
 def _default_optimizer(spec: JobSpec, signature: Signature, rows: int, step_rows: int) -> str:
     # Starting at the squares of a few rows' gradients, one click cannot make a weight.
-    initial = (
-        f"{(_FM_PRIOR_ROWS if signature.name.rank else _ADAGRAD_PRIOR_ROWS) / step_rows**2:.3g}"
-    )
+    initial = f"{_ADAGRAD_PRIOR_ROWS / step_rows**2:.3g}"
     if spec.l1:
         return f"ftrl:{initial}"
     # A schedule from the papers, or a linear model's step size, means the paper's update.
@@ -62,8 +47,6 @@ def _default_optimizer(spec: JobSpec, signature: Signature, rows: int, step_rows
         return "sgd"
     if signature.name.family == "torch":
         return modules.default_optimizer(spec.lr)
-    if signature.name.rank:
-        return f"rowwise-adagrad:{initial}"
     if spec.lr is None and signature.is_linear:
         if _is_large_and_sparse(signature, rows) and not spec.l2:
             return f"adagrad:{initial}"
@@ -73,6 +56,8 @@ def _default_optimizer(spec: JobSpec, signature: Signature, rows: int, step_rows
 
 
 def size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
+    if signature.name.rank:
+        spec = factorization.sized(spec, rows)
     batch_size, epochs = run_length(spec, signature, rows)
     optimizer, l2 = spec.optimizer, spec.l2
     if optimizer == "auto":
@@ -80,5 +65,5 @@ def size_the_run(spec: JobSpec, signature: Signature, rows: int) -> JobSpec:
     if l2 is None:
         rule = parse_optimizer(optimizer, spec.momentum)
         l2_would_slow_it = signature.sparse and rule.is_lazy(0) and not rule.is_lazy(1)
-        l2 = 0.0 if l2_would_slow_it else (_FM_L2_ROWS if signature.name.rank else 1) / rows
+        l2 = 0.0 if l2_would_slow_it else 1 / rows
     return replace(spec, batch_size=batch_size, epochs=epochs, optimizer=optimizer, l2=l2)

@@ -9,7 +9,14 @@ from croupier.base.tensorfile import Bundle
 from croupier.data.dataset import Dataset
 from croupier.job.defaults.continuing import carried_over
 from croupier.job.defaults.ladders import Piloted, at_rung, is_lower, shortened
-from croupier.job.defaults.pilot import FEWEST_ROWS, NetworkPilot, Pilot, SparsePilot, Start
+from croupier.job.defaults.pilot import (
+    FEWEST_ROWS,
+    NetworkPilot,
+    Pilot,
+    SparsePilot,
+    Start,
+    sample_size,
+)
 from croupier.job.plan import Plan
 from croupier.job.spec import JobSpec
 from croupier.models.signature import Signature
@@ -43,7 +50,10 @@ def refine(
         added_weights = NetworkPilot(train, signature, start).fit_features(known, prior)
     optimizer = parse_optimizer(spec.optimizer, spec.momentum)
     is_lazy, is_table = optimizer.is_lazy(spec.l2 or 0), signature.description.is_table
-    if len(train) >= FEWEST_ROWS and (is_table if signature.is_network else is_lazy):
+    if signature.name.rank and sample_size(train, signature) < len(train):
+        # Its new features have been fitted to the sample, on which no further step would seem to help.
+        epochs, lr = spec.epochs, spec.lr * sqrt(share)
+    elif len(train) >= FEWEST_ROWS and (is_table if signature.is_network else is_lazy):
         start = _start(spec, carried_over(state, signature.description, added_weights))
         pilot = (NetworkPilot if signature.is_network else SparsePilot)(train, signature, start)
         epochs = given.epochs or min(shortened(spec, pilot).epochs or 1, _MOST_EPOCHS)

@@ -7,7 +7,8 @@ from math import inf, sqrt
 from croupier.base.choices import split_choice
 from croupier.data.dataset import Dataset
 from croupier.errors import InputError
-from croupier.job.defaults.curvature import Curvature, mean_squared_norm, measure_curvature
+from croupier.job.defaults import factorization
+from croupier.job.defaults.curvature import Curvature, measure_curvature
 from croupier.job.spec import JobSpec
 from croupier.models.signature import Signature
 from croupier.optim import parse_optimizer
@@ -15,8 +16,6 @@ from croupier.optim.schedules import anneals
 from croupier.orders import Geometry
 
 _OUTLYING_ROW = 4  # times the mean curvature
-# Of the rows on which a factorization machine takes a linear model's steps, and its longest.
-_USUAL_SQUARED_NORM, _LEAST_SQUARED_NORM = 8, 4
 
 
 class StepSizes:
@@ -30,12 +29,12 @@ class StepSizes:
         return measure_curvature(self._train, self._signature, self._mean_weight)
 
     @cached_property
-    def _for_pairs(self) -> float:
-        """A step moves each factor of a row's features, and their product moves with all of them."""
-        if not self._signature.name.rank:
-            return 1.0
-        norm = max(mean_squared_norm(self._train, self._signature), _LEAST_SQUARED_NORM)
-        return _USUAL_SQUARED_NORM / norm / sqrt(self._signature.loss.curvature)
+    def _factor(self) -> float:
+        return (
+            factorization.step_factor(self._train, self._signature)
+            if self._signature.name.rank
+            else 1.0
+        )
 
     def _sgd(self, spec: JobSpec, curvature: Curvature, rows: int | None) -> float:
         assert spec.batch_size and spec.epochs
@@ -47,7 +46,7 @@ class StepSizes:
         if spec.lr is not None:
             return spec
         if default := parse_optimizer(spec.optimizer).default_lr:
-            return replace(spec, lr=default[self._signature.is_network] * self._for_pairs)
+            return replace(spec, lr=default[self._signature.is_network] * self._factor)
         if self._signature.own_data:
             raise InputError("SGD on a data set of your own has no default step size: give --lr")
         return replace(spec, lr=self._sgd(spec, self._curvature.with_l2(spec.l2 or 0.0), None))

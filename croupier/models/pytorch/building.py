@@ -59,6 +59,9 @@ class UserModel:
     def run_on_made_up_rows(self) -> None:
         _run(self.module, self.objective.functions, self.signature, _made_up_inputs(self.signature))
 
+    def made_up_batch(self) -> Any:
+        return _with_targets(self.signature, _made_up_inputs(self.signature))
+
     def _notes(self, sizes: tuple[Any, ...]) -> tuple[str, ...]:
         signature, names = self.signature, dict(self.objective.functions.names)
         if "transform" in names:
@@ -133,10 +136,14 @@ def _run(
 ) -> Any:
     if not functions.batch_loss:
         return module(inputs)
+    return functions.batch_loss(module, _with_targets(signature, inputs))
+
+
+def _with_targets(signature: Signature, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     zeros = np.zeros(
         len(inputs) if signature.has_one_label else (len(inputs), signature.label_columns)
     )
-    return functions.batch_loss(module, (inputs, targets_tensor(signature, zeros)))
+    return inputs, targets_tensor(signature, zeros)
 
 
 def _index_traits(

@@ -18,6 +18,7 @@ from torch import nn
 from croupier import limits
 from croupier.base.arrays import Array
 from croupier.base.randomness import Purpose, Stream, stream
+from croupier.base.wording import listed
 from croupier.data.rows import Features, Rows
 from croupier.errors import JobFailedError
 from croupier.models.base import Model, ModelContext, ModelSetup, ShardBatch
@@ -27,10 +28,12 @@ from croupier.models.pytorch.blocks import is_training_norm, survey
 from croupier.models.pytorch.building import UserModel, targets_tensor
 from croupier.models.pytorch.items import BatchKey, map_tensors
 from croupier.models.pytorch.loader import Loader
+from croupier.models.pytorch.look_ups import TableWeight
 from croupier.models.pytorch.objective import predict
 from croupier.models.pytorch.probe import MADE_UP_ROWS
 from croupier.models.pytorch.runtime import Runtime
 from croupier.models.pytorch.snapshot import Snapshot
+from croupier.models.pytorch.table_probe import find_tables
 from croupier.models.pytorch.tables import Tables
 from croupier.models.pytorch.tensors import BoundTensors, DeviceVectors
 from croupier.models.signature import UNSEEN, Signature
@@ -86,28 +89,34 @@ class TorchModel(Model):
         self._keeps_counter = False
 
     def _bind(self, user: UserModel) -> None:
-        runtime, context, run = self._runtime, self.context, user.run_on_made_up_rows
+        runtime, context, objective = self._runtime, self.context, user.objective
+        run, batch = user.run_on_made_up_rows, user.made_up_batch
         if items := user.items:
             data = context.own_data[0]
             numbers = tuple(range(min(MADE_UP_ROWS, data.length)))
-            first = items.load(BatchKey(data.tag, None, numbers))
+            batch = partial(map_tensors, torch.clone, items.load(BatchKey(data.tag, None, numbers)))
 
             def run() -> None:
-                user.objective.score(user.module, map_tensors(torch.clone, first), len(numbers))
+                objective.score(user.module, batch(), len(numbers))
 
         seed = context.module_seed
 
-        def repeat() -> None:
+        def run_with_metrics() -> None:
             runtime.seed(stream(seed, Purpose.INITIAL_WEIGHTS, step=3))
             run()
+            if objective.functions.batch_metrics and not user.module.training:
+                objective.functions.batch_metrics(user.module, batch())
 
         doing = "running on a few rows, to find its lazy parameters and changing buffers"
         with runtime.turn(stream(seed, Purpose.INITIAL_WEIGHTS, step=2), doing), torch.no_grad():
             blocks = survey(self._module, run, context.constants_travel)
             limits.check("bytes in the model", 4 * blocks.size, limits.MODEL_BYTES)
-            self._tables = Tables(
-                self._module, blocks, None if context.constants_travel else repeat
+            tables, left_dense = (
+                ([], [])
+                if context.constants_travel
+                else find_tables(user.module, blocks, run_with_metrics)
             )
+            self._tables = Tables(self._module, blocks, tables)
             self.blocks = self._tables.blocks
             others = Blocks(each for each in self.blocks if not each.row_width)
             self._tensors = BoundTensors(self._module, others, runtime.device)
@@ -116,10 +125,12 @@ class TorchModel(Model):
                     each.to(runtime.device)
             self._snapshot = partial(Snapshot, user.file.module, self._module, self._is_weight)
             self._as_built = self._snapshot()
-        self.traits = replace(self.traits, notes=(*self.traits.notes, *self._tables.notes()))
+        self.traits = replace(
+            self.traits, notes=(*self.traits.notes, *_describe(tables, left_dense))
+        )
 
     def _is_weight(self, value: object) -> bool:
-        return self._tables.holds(value) or self._tensors.holds(value)
+        return isinstance(value, TableWeight) or self._tensors.holds(value)
 
     def initial(self) -> Array:
         return self._tables.initial(self._initial)
@@ -199,8 +210,11 @@ class TorchModel(Model):
             return float(total.item())
 
     def rows_to_train(self, batch: TorchBatch) -> Array:
-        with self._tables.recording() as looked_up, self._training(None, batch, False):
-            return looked_up()
+        def forward() -> None:
+            with self._training(None, batch, False):
+                pass
+
+        return self._tables.rows_for(forward)
 
     @contextmanager
     def _training(
@@ -252,9 +266,7 @@ class TorchModel(Model):
         return sums
 
     def rows_to_score(self, rows: Rows, steps: int) -> Array:
-        with self._tables.recording() as looked_up:
-            self._evaluate(None, self._to_score(rows, steps))
-            return looked_up()
+        return self._tables.rows_for(partial(self._evaluate, None, self._to_score(rows, steps)))
 
     def _to_score(self, rows: Rows, steps: int) -> TorchBatch:
         if self._loader:
@@ -326,6 +338,16 @@ class TorchModel(Model):
                     if is_scripted or is_training_norm(each):
                         each.eval()
             self._mode = mode
+
+
+def _describe(tables: list[str], left_dense: list[str]) -> Iterator[str]:
+    if tables:
+        yield f"Only the rows that a batch looks up travel and are updated in {listed(tables)}."
+    if left_dense:
+        yield (
+            f"Despite sparse=True, {listed(left_dense)} travels and is updated whole, as the model file "
+            "uses it for more than look-ups, or chooses its rows by the weights."
+        )
 
 
 def _array(tensor: torch.Tensor) -> Array:

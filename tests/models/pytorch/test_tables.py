@@ -95,7 +95,7 @@ def with_forward(forward):
         lambda m, x, found: (found @ m.table.weight.T)[:, :2],
         lambda m, x, found: found if m.training else m.table.weight[x].sum(1),
         lambda m, x, found: found + sum(each.square().sum() for each in m.parameters()),
-        lambda m, x, found: found + m.table((found.sum(1) == 0).long()),
+        lambda m, x, found: found + m.table(40 + (found.sum(1) * 1000).long() % 10),
         lambda m, x, found: (
             found + m.table((m.layer.bias[:1] > 0.2).long() + (m.layer.bias[:1] > 0))
         ),
@@ -115,7 +115,7 @@ def test_a_table_that_is_used_whole_stays_dense(forward):
             "in another way",
         ),
         (
-            lambda m, x, found: m.table(45 + ((found[:, 0] != 0) & (x[:, 0] > 30))),
+            lambda m, x, found: m.table(40 + (found[:, 0] * 1000).long() % 10 * (x[:, 0] > 30)),
             "on the weights",
         ),
         (
@@ -127,6 +127,35 @@ def test_a_table_that_is_used_whole_stays_dense(forward):
 def test_look_ups_that_cannot_be_served_fail_with_the_reason(forward, message):
     with pytest.raises(croupier.JobFailedError, match=message):
         train_here((X, Y), model=with_forward(forward), **RUN)
+
+
+def test_a_gradient_hook_or_a_metric_over_all_rows_leaves_the_table_dense():
+    module = with_forward(lambda m, x, found: found)(3, 2)
+    first = module.table.weight.detach().numpy().copy()
+
+    def hooked():
+        (copy := deepcopy(module)).table.weight.register_hook(torch.zeros_like)
+        return copy
+
+    assert np.array_equal(
+        train_here((X, Y), model=hooked, l2=0, **RUN).model.tensors["table.weight"], first
+    )
+
+    def batch_metrics(module, batch):
+        return {"top": (module(batch[0]) @ module.table.weight.T).argmax(1) == 3}
+
+    assert (
+        "train_top" in train_here((X, Y), model=module, batch_metrics=batch_metrics, **RUN).summary
+    )
+
+
+def test_an_error_that_only_the_made_up_values_cause_is_no_error():
+    def forward(module, rows, found):
+        assert (found >= 0).all()
+        return found
+
+    nn.init.constant_((module := with_forward(forward)(3, 2)).table.weight, 9)
+    assert (train_here((X, Y), model=module, **RUN).model.tensors["table.weight"] != 9).any()
 
 
 def events(rows, seed, shops="abcd"):
@@ -161,7 +190,7 @@ def test_a_module_gets_a_tables_categories_as_indices_and_its_numbers_beside_the
         assert categories[:, 1].tolist() == shops
         assert categories[:, -1].tolist() == (new["day"].dt.day_of_week + 1).tolist()
         assert (categories < torch.tensor(sizes)).all()
-        assert numbers[:, 2].tolist() == new["price"].isna().tolist()
+        assert numbers[:, 1].tolist() == new["price"].isna().tolist()
 
 
 def test_hashed_values_stay_in_their_own_field():
@@ -179,6 +208,8 @@ def test_the_deepfm_example_learns_pairs():
 def test_fields_need_a_table():
     with pytest.raises(croupier.InputError, match="need a table"):
         train_here((X, Y), model=DEEPFM)
+    with pytest.raises(croupier.InputError, match="no column was read as such"):
+        train_here(events(50, 0)[["price", "label"]], model=DEEPFM)
 
 
 @pytest.mark.slow

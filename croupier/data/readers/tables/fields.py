@@ -32,6 +32,11 @@ def as_fields(encoding: Encoding, hash_bits: Mapping[str, int], source: str) -> 
         fields.append(Field(name, buckets, 1 + buckets + len(values) + room))
     for date in encoding.dates:
         fields += (Field(f"{date.name} {part}", 0, 1 + len(CALENDAR[part])) for part in date.parts)
+    if not fields:
+        raise InputError(
+            f"{source}: the module takes categories, but no column was read as such. Name them with "
+            "--categorical"
+        )
     return replace(encoding, fields=fields, texts=[])
 
 

@@ -25,7 +25,6 @@ from croupier.errors import InputError
 # By default, the hashed block has a few features for each value that is hashed, between these sizes.
 _FEWEST_BITS, _MOST_BITS = 12, {"linear": 22, "fm": 20, "fields": 20}
 _MOST_BITS_OF_NETWORKS = 13  # whose every step moves all their weights
-_CODES = {"torch": Codes.NEVER, "fm": Codes.ALWAYS, "fields": Codes.ALWAYS}
 
 
 def fit(data: Located, options: ReadOptions, holdout: Holdout, notify: Notify) -> Description:
@@ -111,8 +110,9 @@ def _judge(
 ) -> dict[str, Kind]:
     """Leaves out the columns that have no values."""
     # A user's module, and the paper's update, get numbers as they are.
-    family = "torch" if options.scale == "none" else options.family
-    codes = _CODES.get(family, Codes.IF_THE_LABEL_SHOWS)
+    as_they_are = options.scale == "none" or options.family == "torch"
+    codes = Codes.NEVER if as_they_are else Codes.IF_THE_LABEL_SHOWS
+    codes = Codes.ALWAYS if options.family in ("fm", "fields") else codes
     judged = {
         each.name: selected.kinds.get(each.name) or kinds.judge(each, table.is_typed, label, codes)
         for each in found.inputs

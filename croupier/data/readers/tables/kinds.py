@@ -15,6 +15,7 @@ from croupier.data.readers.tables.survey import MANY_VALUES, TRIED_CELLS, Column
 # Words of a column's name. docs/data.md lists them.
 _IDENTIFIERS = {"id", "uid", "uuid", "code", "zip", "zipcode", "postcode", "sku", "ip"}
 _ROW_NUMBERS = {"unnamed", "index", "idx", "rownames", "rownumber", "row", "no", "nr", "number"}
+_THINGS = {"user", "item", "movie", "product", "customer", "song", "app", "ad"}
 _TIMES = {"time", "timestamp", "date", "datetime", "ts", "at", "dt", "day", "created", "epoch"}
 _LEADING_ZERO = r"^0[0-9]+$"
 # Fewer rows than this say nothing of a column's pattern.
@@ -22,6 +23,7 @@ ENOUGH_ROWS = 30
 _NEARLY_ALL = 0.95
 # A few words among many different numbers are remarks such as "unknown" or "<8", however often they come.
 _MOST_REMARKS = 5
+_MANY_CODES, _UNRELATED = 100, 0.1  # the second is a correlation with the label
 
 
 class Kind(Flag):
@@ -112,8 +114,13 @@ def _of_numbers(column: ColumnSample, as_text: bool, label: Association, codes: 
         return Kind.AMOUNTS
     if is_identifier:
         return Kind.CATEGORIES
+    if codes is Codes.ALWAYS and are_whole:
+        # As an amount, the number of a user who is new would take the prediction anywhere.
+        is_numbering = known.min() in (0, 1) and _MANY_CODES < known.max() < 2 * distinct
+        is_code = {*name} <= _THINGS or (is_numbering and label.correlation(amounts) < _UNRELATED)
+        return Kind.CATEGORIES if is_code else Kind.AMOUNTS | Kind.CATEGORIES
     has_zeros = pc.any(pc.match_substring_regex(texts, _LEADING_ZERO)).as_py()
-    is_both = has_zeros or codes is Codes.ALWAYS or label.values_matter(places, amounts)
+    is_both = has_zeros or label.values_matter(places, amounts)
     return Kind.AMOUNTS | Kind.CATEGORIES if is_both else Kind.AMOUNTS
 
 
