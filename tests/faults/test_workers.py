@@ -1,6 +1,7 @@
 """Each fault strikes three running jobs: a sparse one, a dense one and one in shared memory."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from croupier.errors import JobFailedError
 from tests.faults import network
 from tests.faults.rig import ROOT, family, is_running
 from tests.faults.rigged_worker import MINED, MINED_SHARD, MINED_STEP, PONDEROUS, PONDEROUS_S
-from tests.support import send, wait_until
+from tests.support import make_data, send, wait_until
 
 
 @pytest.fixture
@@ -67,6 +68,16 @@ def test_a_worker_that_is_killed_after_a_long_idleness_was_not_silent(fleet):
     send(victim, signal.SIGKILL)
     wait_until(lambda: "idler" not in fleet.connected())
     assert how_it_left(fleet).startswith("Worker idler left: its connection was lost")
+
+
+@pytest.mark.parametrize("spread", ["always", "auto"])
+def test_a_failure_names_the_step_that_the_status_shows(fleet, spread):
+    options = {"task": "regression", "lr": 1e3, "epochs": 5, "spread": spread}
+    name = fleet.client.submit(make_data(classes=0), **options).name
+    with pytest.raises(JobFailedError, match="diverged"):
+        fleet.client.wait(name)
+    (failed,) = (x.text for x in fleet.client.events() if (x.kind, x.job) == ("failed", name))
+    assert re.findall(r"step (\d+)", failed) == [str(fleet.client.job(name).step)]
 
 
 def test_sigstop_and_waking_too_late(fleet, struck):

@@ -59,6 +59,17 @@ def test_first_weights_and_evaluations_that_decide_are_audited(world, kind):
     assert list(run.roster.dropped) == ["liar-0"]
 
 
+def test_an_evaluation_that_pulls_a_large_table_in_parts_is_audited(world, monkeypatch):
+    monkeypatch.setattr("croupier.models.blocks.LARGE_TABLES", 0)
+    monkeypatch.setattr("croupier.step.evaluation._BLOCKS_PER_PULL", 2)
+    start(world, 2, Lies(1, Kind.EVALUATE))
+    run = world.add_job(plain(20, sparse=True, keep_best=True), audit=1)
+    world.finish()
+    run.check_success()
+    assert run.recipe.plan.blocks.has_large_tables
+    assert "the evaluation at step 20" in run.roster.dropped["liar-0"]
+
+
 def test_the_job_goes_back_only_to_before_the_liars_first_answer(world):
     start(world, 2)
     run = world.add_job(plain(200), audit=0.2)
