@@ -8,7 +8,7 @@ import pytest
 
 from croupier.training.folder import JobFolder
 from tests.faults.rig import undisturbed
-from tests.support import make_data, send, train_here, wait_until
+from tests.support import make_data, run_cli, send, train_here, wait_until
 
 pytestmark = pytest.mark.slow
 LIAR = {"LIAR": "1"}
@@ -74,6 +74,10 @@ def test_one_arithmetic_waits_for_its_class_across_a_restart(rig):
     begun = json.loads(roster.read_text())["arithmetic"]
     assert f"a worker of arithmetic class {begun}, like worker-0" in rig.client.job(name).reason
     rig.start_worker(name="new")
+    wait_until(lambda: "new" in rig.holders(name))
+    shares = next(rig.client.watch(name)).shares
+    assert {x.worker for x in shares if x.arithmetic == begun} == {"new"}
+    assert run_cli("workers", *rig.options).stdout.count(f"\t{begun}\t") == 1
     rig.assert_undisturbed([name])
     job = rig.client.fetch(name).job
     assert job["arithmetic_classes"] == [begun] == undisturbed("shared").job["arithmetic_classes"]
@@ -86,6 +90,7 @@ def test_a_mix_is_judged_by_the_bits(rig):
     rig.start_worker(env=OLD_BLAS)
     rig.start_master()
     rig.await_workers(2)
+    assert len({each.arithmetic for each in rig.client.workers()}) == 2
     for path, is_mix in (("sparse", False), ("shared", True)):
         rig.client.wait(name := rig.submit(path, audit=1, epochs=8))
         job = rig.client.fetch(name).job
