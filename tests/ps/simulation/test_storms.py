@@ -29,9 +29,8 @@ def test_no_storm_changes_a_bit(first):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(300, 1000, 100))
-def test_nor_do_many_more(first):
-    check_seeds(range(first, first + 100))
+def test_nor_do_many_more():
+    check_seeds(range(300, 1000))
 
 
 def test_a_seed_always_tells_the_same_story():
