@@ -47,7 +47,7 @@ RACES = {
         "auc",
         0.970,
         f"{_RANK} --l2 0.0001 -l 0.15 --decay_learning_rate 0.6 --passes 3",
-        (0.02, 2e-5),
+        (0.04, 1e-5),
     ),
 }
 

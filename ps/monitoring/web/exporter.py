@@ -19,7 +19,19 @@ from ps.monitoring.monitor import Monitor
 from ps.monitoring.timeline import ENDINGS
 
 # Listed, so that each series starts at 0 and `increase` sees its first event.
-_EVENTS = ("started", "joined", "left", "slow", "error", "crash", "created", "resumed", *ENDINGS)
+_EVENTS = (
+    "started",
+    "joined",
+    "left",
+    "slow",
+    "error",
+    "crash",
+    "audit",
+    "mix",
+    "created",
+    "resumed",
+    *ENDINGS,
+)
 _PHASES = ("computing", "transfer", "waiting", "updating")
 _GAUGES = {
     "progress_ratio": "Steps applied, as a share of the job's steps.",
