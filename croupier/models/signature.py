@@ -128,7 +128,7 @@ class Signature:
         return scaled.astype(self.input_dtype)
 
     def _check_indices(self, indices: Array) -> None:
-        if len(fractions := indices[indices % 1 != 0]):
+        if len(fractions := indices[indices != np.floor(indices)]):
             raise InputError(f"the module uses a column as indices, but it holds {fractions[0]}")
         if self.input_dtype == "float32" and float(np.abs(indices).max()) > 2**24:
             raise InputError(
