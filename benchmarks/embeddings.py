@@ -19,7 +19,7 @@ DEEPFM = {"model": f"{peers.HERE.parent / 'examples' / 'deepfm.py'}:DeepFM"}
 DEEPFM |= {"categorical": ["user", "item", "city"], "shards": 2, "batch_size": 512, "epochs": 8}
 DEEPFM |= {"optimizer": "lazy-adagrad:1e-6", "lr": 0.1, "l2": 1e-4}
 TABLE_ROWS, SMALL_TABLE_ROWS, LOOK_UPS, BATCH_SIZE, STEPS = 10_000_000, 10_000, 8, 256, 4000
-CLICK_ROWS, L1 = 2_000_000, 3e-7
+CLICK_ROWS, L1 = 2_000_000, 5e-7
 
 
 @dataclass(frozen=True)
