@@ -50,6 +50,7 @@ def trained_on(out: Location) -> str | None:
 def check_out_folder(
     out: Location, overwrite: bool, record_order: bool = False, inputs: Iterable[object] = ()
 ) -> None:
+    stores.check_folder_output(out)
     finish_saving(out)
     names, ours = {MODEL, *_OTHER_FILES, *[ORDER] * record_order}, set(_written_by_job(out))
     named = (each for each in inputs if isinstance(each, str | os.PathLike | Address))
@@ -128,13 +129,13 @@ def finish_saving(out: Location) -> None:
     try:
         # If the folder vanishes, another process has done the work.
         with suppress(FileNotFoundError), locked(pending / _LOCK):
-            _move_into_place(pending, out)
+            _rename_into_place(pending, out)
             shutil.rmtree(pending, ignore_errors=True)
     except OSError as error:
         raise StorageError(f"cannot move the result in {pending} to {out}: {error}") from error
 
 
-def _move_into_place(pending: Path, out: Path) -> None:
+def _rename_into_place(pending: Path, out: Path) -> None:
     # job.json says which files are ours, so it is the last to go and the first to come.
     names = [name for name in (*_OTHER_FILES, ORDER) if (pending / name).exists()]
     if (pending / MODEL).exists():

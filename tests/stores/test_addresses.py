@@ -29,7 +29,9 @@ def test_an_address_is_shown_without_its_credentials(text, shown, credentials):
     assert not any(each in repr(address) + address.with_options for each in credentials[1:])
 
 
-@pytest.mark.parametrize("text", ["data.csv", "s3", "s3:file", "./s3://b", "net.py:build", "a:/b"])
+@pytest.mark.parametrize(
+    "text", ["data.csv", "s3", "/s3:file", "s3.csv", "s3//file", "./s3://b", "net.py:build", "a:/b"]
+)
 def test_anything_else_is_a_path(text):
     assert location(text) == Path(text)
 
@@ -76,3 +78,19 @@ def test_a_saved_job_borrows_credentials_only_within_its_bucket():
     assert recorded_source("s3://b/k", folder).bucket.credentials == ("id", "secret")
     for other in "s3://c/k", "s3://b/k?endpoint_override=127.0.0.1:1":
         assert not recorded_source(other, folder).bucket.credentials
+
+
+@pytest.mark.parametrize(
+    "start", [" s3://", "\ngs://", "'s3://", "s3:", "S3:/", "s3 ://", "s3//", " https://"]
+)
+def test_a_mistyped_address_is_no_local_path(start):
+    text = f"{start}id:HUSH@models/z"
+    with pytest.raises(InputError, match="mistyped address") as refusal:
+        location(text)
+    assert "HUSH" not in str(refusal.value) + hide_credentials(f"extra argument ({text})")
+
+
+@pytest.mark.parametrize("name", ["s3:models/z", "s3:/models/z", Path(" s3://models/z")])
+def test_a_mistyped_address_without_credentials_is_refused(name):
+    with pytest.raises(InputError, match="mistyped address"):
+        location(name)

@@ -13,12 +13,12 @@ from croupier.base.stores.addresses import (
 )
 from croupier.base.stores.buckets import hide_credentials
 from croupier.base.stores.downloads import Download, Downloads, reading
+from croupier.base.stores.local_folders import mirrored, working_folder
+from croupier.base.stores.outputs import check_file_output, check_folder_output
 from croupier.base.stores.uploads import (
     check_writable,
     finish_publishing,
-    mirrored,
     publish,
-    working_folder,
     writing,
 )
 
@@ -28,6 +28,8 @@ __all__ = [
     "Downloads",
     "Location",
     "as_address",
+    "check_file_output",
+    "check_folder_output",
     "check_writable",
     "finish_publishing",
     "hide_credentials",

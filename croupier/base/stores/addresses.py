@@ -14,8 +14,13 @@ _OPTIONS = {
     "s3": ("endpoint_override", "region", "scheme"),
     "gs": ("endpoint_override", "project_id", "retry_limit_seconds", "scheme"),
 }
+_SCHEME = re.compile(r"(?:(s3|gs)://|([a-z][a-z0-9+.-]+)://)", re.IGNORECASE)
 # `Path` turns s3://bucket into s3:/bucket.
-_SCHEME = re.compile(r"(?:(s3|gs)://?|([a-z][a-z0-9+.-]+)://)", re.IGNORECASE)
+_SCHEME_IN_PATH = re.compile(r"^(s3|gs):/(?!/)", re.IGNORECASE)
+# After a space or a quote, with too few slashes, or with credentials but no colon before them.
+_MISTYPED = re.compile(
+    r"[^\w./]*(?:(?:s3|gs)\s*:|[a-z][a-z0-9+.-]+://|(?:s3|gs);?//[^/]*:.*@)", re.IGNORECASE
+)
 # Any other question mark is a glob's.
 _QUERY = re.compile(r"\?(?=[\w-]+=)")
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
@@ -136,7 +141,13 @@ def as_address(name: object) -> Address | None:
     """None for a local path, and for what is no name. A refusal does not repeat the text."""
     if not isinstance(name, str | os.PathLike):
         return name if isinstance(name, Address) else None
-    if not (start := _SCHEME.match(text := os.fsdecode(name))):
+    text = name if isinstance(name, str) else _SCHEME_IN_PATH.sub(r"\1://", os.fsdecode(name))
+    if not (start := _SCHEME.match(text)):
+        if _MISTYPED.match(text):
+            raise InputError(
+                "a name looks like a mistyped address. Write s3://BUCKET/KEY or gs://BUCKET/KEY, "
+                "with two slashes and nothing in front. For a local file, give its absolute path"
+            )
         return None
     if start[2]:
         raise InputError(

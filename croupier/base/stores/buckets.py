@@ -29,7 +29,7 @@ _REFUSED = re.compile(
     r"AWS Error (NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|UNKNOWN \(HTTP status (30\d|40[045])\))"
     r"|Status\((NOT_FOUND|INVALID_ARGUMENT)"
 )
-_CREDENTIALS = re.compile(r"(://|\b(?:s3|gs):/)[^/\s]*:\S*@", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"(://|\b(?:s3|gs)(?::/?|;?//))[^/\s]*:\S*@", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 

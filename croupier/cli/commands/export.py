@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from croupier.base.stores import Location, writing
+from croupier.base.stores import Location, check_file_output, writing
 from croupier.base.wording import one_line
 from croupier.cli import locations
 from croupier.cli.options import json_option
@@ -40,6 +40,7 @@ def command(
     out = out or (model / "model.onnx" if model.is_dir() else model.with_suffix(".onnx"))
     if out.suffix == ".safetensors":
         raise InputError(f"--out: {out} is named like a Croupier model. End it with .onnx")
+    check_file_output(out)
     if isinstance(out, Path) and not out.parent.is_dir():
         raise InputError(f"--out: there is no folder {out.parent}")
     if out.exists() and not overwrite:

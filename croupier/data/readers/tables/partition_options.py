@@ -21,7 +21,7 @@ def for_fitting(data: Located, options: ReadOptions, notify: Notify) -> ReadOpti
     if not _may_have_partitions(data) or not (table := Table(data)).from_folders:
         return options
     notify(f"{data.name}: read {listed(table.from_folders)} from the folders' names.")
-    shifted = _shifted(options, table.columns, len(table.from_folders))
+    shifted = _counting_from_files_end(options, table.columns, len(table.from_folders))
     if options.label is not None:
         return shifted
     with suppress(InputError):  # as if the files name one label and the folders another
@@ -49,7 +49,7 @@ def for_model(data: Located, options: ReadOptions, like: Description) -> ReadOpt
     from_folders, own = Table(data, encoding).from_folders, list(encoding.columns)
     while own and own[-1] in from_folders:
         own.pop()
-    return _shifted(options, encoding.columns, len(encoding.columns) - len(own))
+    return _counting_from_files_end(options, encoding.columns, len(encoding.columns) - len(own))
 
 
 def _may_have_partitions(data: Located) -> bool:
@@ -57,7 +57,7 @@ def _may_have_partitions(data: Located) -> bool:
     return bool(data.paths) and "=" in str(data.paths[0])
 
 
-def _shifted(options: ReadOptions, columns: list[str], count: int) -> ReadOptions:
+def _counting_from_files_end(options: ReadOptions, columns: list[str], count: int) -> ReadOptions:
     """Positions from the end then count from the files' last column."""
 
     def shift(choice: Any) -> Any:
