@@ -33,7 +33,12 @@ def proxy_error(failure: Any, address: str) -> CroupierError | None:
             "limits on a call's size and time (in nginx, `client_max_body_size 0`)"
         )
     if details.startswith(_NO_GRPC_STATUS):
-        return UnreachableError(f"{proxy} does not answer in gRPC (in nginx, use `grpc_pass`)")
+        # gRPC gives the same text for a web page and for a 502 whose HTTP status it has lost.
+        return UnreachableError(
+            f"{proxy} ended the call with no gRPC status, as it may while the master is away. "
+            "If the master runs and this goes on, check that the proxy passes gRPC on (in nginx, "
+            "`grpc_pass`)"
+        )
     if code == StatusCode.UNIMPLEMENTED and not details.startswith(_NO_SUCH_METHOD):
         return UnreachableError(f"{proxy} {_NO_ROUTE} (UNIMPLEMENTED: {details!r})")
     return None

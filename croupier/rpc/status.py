@@ -30,8 +30,9 @@ _OR_PROXY = (
     _COPY_AGAIN + ". Behind a proxy that ends TLS, the folder must fit the proxy's certificate"
 )
 _WRONG_NAME = (
-    "the certificate of {address} lacks the name that the files server-name and other-names lead "
-    "to expect. " + _OR_PROXY
+    "the certificate of {address} lacks the name that is expected: the host in --address, or the "
+    "one in the file server-name if the credentials folder has that. Dial a name that the "
+    "certificate has, or put one in server-name"
 )
 _WRONG_KEY = (
     "{address} offers no kind of key or cipher that gRPC takes. Give it a certificate with an RSA, "

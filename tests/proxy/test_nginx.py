@@ -142,8 +142,8 @@ def test_a_size_limit_is_explained_to_clients_and_workers(behind):
         (answering("return 401"), AccessError, "proxy .* denies access"),
         (answering("return 500"), UnreachableError, "HTTP 500"),
         (answering("return 444"), UnreachableError, "broke off the call"),
-        (answering("return 200"), UnreachableError, "does not answer in gRPC"),
-        (answering("return 200 'Welcome to nginx'"), UnreachableError, "does not answer in gRPC"),
+        (answering("return 200"), UnreachableError, "is away.*grpc_pass"),
+        (answering("return 200 'Welcome to nginx'"), UnreachableError, "is away.*grpc_pass"),
         (answering("add_header grpc-status 12; return 204"), UnreachableError, "no route"),
         (("grpcs://", "grpc://"), UnreachableError, "HTTP 502.*grpcs://"),
         (("name croupier-ps", "name another"), UnreachableError, "HTTP 502"),
@@ -175,6 +175,20 @@ def test_without_the_file_server_name_the_dialled_host_is_sent(nginx):
     nginx.start((HOST, "localhost"))
     with croupier.Client(f"localhost:{nginx.port}", nginx.credentials) as client:
         assert len(list(client.workers())) == 2
+
+
+def test_a_wrong_name_without_the_file_server_name_points_to_the_address(nginx):
+    (nginx.credentials / "server-name").unlink()
+    leaf = issue("another.example.org", "P-256")
+    (nginx.folder / "proxy.key").write_bytes(leaf.key_pem)
+    (nginx.folder / "proxy.crt").write_bytes(leaf.certificate_pem)
+    (nginx.credentials / "ca.pem").write_bytes(leaf.certificate_pem)
+    nginx.start((HOST, "localhost"))
+    with (
+        croupier.Client(f"localhost:{nginx.port}", nginx.credentials) as client,
+        pytest.raises(AccessError, match=r"lacks the name.*the host in --address"),
+    ):
+        client.connect()
 
 
 def test_the_masters_own_folder_sends_a_name_that_it_was_given(make_nginx, cluster):
