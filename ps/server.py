@@ -21,9 +21,10 @@ from croupier.v1.master_pb2_grpc import add_MasterServicer_to_server
 from ps.jobs.master import Master
 from ps.monitoring.monitor import Monitor
 from ps.security.guard import TokenInterceptor
-from ps.security.identity import Identity, establish_identity
+from ps.security.identity import Identity, establish_identity, identity_paths
 from ps.services.clients import ClientService
 from ps.services.pacing import Pacer
+from ps.services.preflight import check_options
 from ps.services.workers import add_worker_service
 from ps.settings import Settings
 from ps.storage.ownership import owning
@@ -39,9 +40,13 @@ async def serve(settings: Settings) -> None:
     stop = partial(loop.call_soon_threadsafe, stopping.set)
     os.umask(0o077)  # the state folder may be there already, and open to all
     settings.state_dir.mkdir(parents=True, exist_ok=True)
+    if settings.take_over_as:
+        check_options(settings)
     async with AsyncExitStack() as stack:
         # This may wait, and a signal must end the wait. So the handlers come after it.
-        own_folder = stack.enter_context(owning(settings.state_dir, settings.take_over_as, stop))
+        own_folder = stack.enter_context(
+            owning(settings.state_dir, settings.take_over_as, stop, identity_paths(settings))
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stopping.set)
         identity = establish_identity(settings)
@@ -64,6 +69,8 @@ async def serve(settings: Settings) -> None:
         master.start()
         await server.start()
         stack.push_async_callback(server.stop, 0)
+        # These run last to first. A worker that the master hangs up on has not left the cluster.
+        stack.callback(master.driver.listeners.clear)
         stack.push_async_callback(master.stop)
         stack.push_async_callback(checks.enter_graceful_shutdown)
         stack.callback(asyncio.create_task(master.prune_forever()).cancel)

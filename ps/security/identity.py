@@ -1,11 +1,13 @@
 """The master's token and certificate, and the credentials folder that it makes of them."""
 
 import logging
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from croupier.errors import InputError
 from croupier.rpc.credentials import TOKEN, Credentials, new_token, read_token, write_credentials
+from ps.security.folders import default_credentials_folder, keys_folder
 from ps.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -19,17 +21,53 @@ class Identity:
     key_file: Path | None = None
 
 
-def establish_identity(settings: Settings) -> Identity:
-    folder = settings.credentials_dir or settings.state_dir / "credentials"
-    for private in (settings.state_dir / "tls", settings.tls_key):
+def identity_paths(settings: Settings) -> list[Path]:
+    """Every file and folder that may hold a part of it."""
+    given = settings.tls_cert, settings.tls_key, settings.tls_ca, settings.token_file
+    paths = [
+        keys_folder(settings),
+        default_credentials_folder(settings),
+        settings.credentials_dir,
+        *given,
+    ]
+    if settings.tls_cert:
+        from croupier.rpc.certificates import RENEWAL_FILE  # slow to import
+
+        paths.append(settings.tls_cert.with_name(RENEWAL_FILE))
+    return [each for each in paths if each]
+
+
+def check_identity(settings: Settings) -> None:
+    """Raises what `establish_identity` would of the options, and changes no file that is in use."""
+    folder = _credentials_folder(settings)
+    _existing_token(settings, folder)
+    if settings.tls:
+        from ps.security import tls
+
+        tls.check_certificate(settings)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (folder / TOKEN).exists() and not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write to the credentials folder {folder}")
+
+
+def _credentials_folder(settings: Settings) -> Path:
+    folder = settings.credentials_dir or default_credentials_folder(settings)
+    for private in (keys_folder(settings), settings.tls_key):
         if private and private.resolve().is_relative_to(folder.resolve()):
             raise InputError(
                 f"the credentials folder {folder} is handed to others, so it must not hold {private}"
             )
-    token_file = settings.token_file or folder / TOKEN
-    if settings.token_file or token_file.exists():
-        token = read_token(token_file)
-    else:
+    return folder
+
+
+def _existing_token(settings: Settings, folder: Path) -> str | None:
+    file = settings.token_file or folder / TOKEN
+    return read_token(file) if settings.token_file or file.exists() else None
+
+
+def establish_identity(settings: Settings) -> Identity:
+    folder = _credentials_folder(settings)
+    if not (token := _existing_token(settings, folder)):
         token = new_token()
         log.info("Made a token. Workers and clients need a copy of %s", folder)
     if not settings.tls:

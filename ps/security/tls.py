@@ -2,24 +2,27 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from croupier.base.scratch import scratch_folder
 from croupier.errors import InputError, StorageError
 from croupier.rpc import certificates
 from croupier.rpc.certificates import OWN_NAME, KeyPair, further_names, names_in, time_left
 from croupier.rpc.credentials import write_private
 from ps.security import chains
+from ps.security.folders import keys_folder
 from ps.security.handshakes import check_handshakes
 from ps.settings import Settings
 
 # Renewal happens at start, so this is how long a master can run before it needs a restart.
 _RENEW_BELOW = timedelta(days=730)
 _WARN_BELOW = timedelta(days=30)
+_AUTHORITY = "authority.pem"
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +37,29 @@ class ServerCertificate:
     other_names: tuple[str, ...]
 
 
+def check_certificate(settings: Settings) -> None:
+    """Raises what serving it would, and writes nothing to the state folder."""
+    if settings.tls_cert:
+        with scratch_folder() as scratch:  # for a leaf that is renewed
+            _operators_certificate(replace(settings, state_dir=scratch))
+    else:
+        certificates.leaf_names(settings.tls_names)
+        _own_authority(settings)
+
+
+def _own_authority(settings: Settings) -> KeyPair | None:
+    # Not replaced automatically if damaged, since every client would then need new credentials.
+    path = keys_folder(settings) / _AUTHORITY
+    return _read_authority(path, "Restore it, or delete it to get another")
+
+
 def own_certificate(settings: Settings) -> ServerCertificate:
     """A key shares one file with its certificate, so that a crash cannot separate them."""
     names = certificates.leaf_names(settings.tls_names)
-    authority_file = _private_folder(settings) / "authority.pem"
-    # Not replaced automatically if damaged, since every client would then need new credentials.
-    authority = _read_authority(authority_file, "Restore it, or delete it to get another")
+    authority = _own_authority(settings)
     if authority is None or time_left(authority.certificate) < _RENEW_BELOW:
         authority = certificates.make_authority()
-        write_private(authority_file, authority.pem)
+        write_private(_private_folder(settings) / _AUTHORITY, authority.pem)
         log.info("Made a certificate authority. Workers and clients need the new credentials")
     leaf_file, leaf = _current_leaf(settings, authority, names)
     others = further_names(leaf, settings.tls_names)
@@ -50,7 +67,7 @@ def own_certificate(settings: Settings) -> ServerCertificate:
 
 
 def _private_folder(settings: Settings) -> Path:
-    folder = settings.state_dir / "tls"
+    folder = keys_folder(settings)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
@@ -81,6 +98,14 @@ def _current_leaf(
 
 
 def operators_certificate(settings: Settings) -> ServerCertificate:
+    served, warnings = _operators_certificate(settings)
+    for each in warnings:
+        log.warning("%s", each)
+    return served
+
+
+def _operators_certificate(settings: Settings) -> tuple[ServerCertificate, list[str]]:
+    """With the warnings that it calls for."""
     assert settings.tls_cert and settings.tls_key
     files, option = (settings.tls_cert, settings.tls_key), f"--tls-cert {settings.tls_cert}"
     chain = _read_certificates("--tls-cert", settings.tls_cert)
@@ -98,17 +123,17 @@ def operators_certificate(settings: Settings) -> ServerCertificate:
     # Written anew from what was parsed, because the operator's file may hold a key as well.
     shared = b"".join(each.public_bytes(Encoding.PEM) for each in trusted)
     check_handshakes(*files, shared, server_name)
+    warnings = []
     if not (chains.is_root(path[-1]) and path[-1] in trusted):
-        log.warning(
-            "ca.pem lacks the root of %s, so clients that need one, as Node.js does by default, will "
-            "refuse it. Give the certificate of %s as --tls-ca",
-            option,
-            path[-1].issuer.rfc4514_string(),
+        warnings.append(
+            f"ca.pem lacks the root of {option}, so clients that need one, as Node.js does by "
+            f"default, will refuse it. Give the certificate of {path[-1].issuer.rfc4514_string()} "
+            "as --tls-ca"
         )
     if time_left(leaf) < _WARN_BELOW:
         expiry = leaf.not_valid_after_utc.date()
-        log.warning("The certificate expires on %s. Replace it, and restart the master", expiry)
-    return ServerCertificate(*files, shared, server_name, others)
+        warnings.append(f"The certificate expires on {expiry}. Replace it, and restart the master")
+    return ServerCertificate(*files, shared, server_name, others), warnings
 
 
 def _trusted(settings: Settings, chain: list[x509.Certificate]) -> list[x509.Certificate]:

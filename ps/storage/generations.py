@@ -93,8 +93,8 @@ def _move_all(source: Path, target: Path) -> None:
     while True:
         try:
             times = source.stat()
-            for entry in sorted(source.iterdir(), key=_turn):
-                if entry.is_dir():
+            for entry in sorted(source.iterdir(), key=_moving_order):
+                if entry.is_dir() and not entry.is_symlink():
                     (target / entry.name).mkdir(exist_ok=True)
                     _move_all(entry, target / entry.name)
                 else:
@@ -110,7 +110,7 @@ def _move_all(source: Path, target: Path) -> None:
                 return
 
 
-def _turn(entry: Path) -> tuple[bool, bool, str]:
+def _moving_order(entry: Path) -> tuple[bool, bool, str]:
     """The old master must not record as failed, or discard as damaged, what is only half moved.
 
     So the list of jobs goes first, and then `transit`, which whatever is discarded passes through.
@@ -120,7 +120,8 @@ def _turn(entry: Path) -> tuple[bool, bool, str]:
 
 def _leave_open_files_behind(claim: Path) -> None:
     """A write through an old descriptor, however late it arrives, then changes nothing here."""
-    for half_written in list(claim.glob("**/.*")):
+    # The first are those of `replacing`, and the second those of safetensors.
+    for half_written in [*claim.glob("**/.*.partial"), *claim.glob("**/.tmp??????")]:
         half_written.unlink()
     # Only the files at the top are written in place. SQLite's journal sorts after its database, so
     # the journal's copy can undo all that the database's copy holds of an unfinished transaction.

@@ -9,7 +9,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -20,12 +20,7 @@ from ps.storage.generations import Generations, ReplacedError
 # Time for a master that is stopping to save its jobs.
 _LOCK_WAIT_S = 5.0
 _HEARTBEAT_S, _SILENCE_S = 1.0, 30.0
-# What a master without generations keeps at the top of the state folder, besides its credentials.
-_DATABASE = "jobs.sqlite"
-_STATE = (
-    *(_DATABASE, f"{_DATABASE}-journal", "reserve", "timeline.jsonl", "pressure"),
-    *("jobs", "datasets", "attachments", "transit"),
-)
+_LOCK, _DATABASE = "lock", "jobs.sqlite"
 _FORMAT_WITH_GENERATIONS = 2
 # Taking over needs room for a copy of the list of jobs. This much is for some thousands of new ones.
 _RESERVE_BYTES = 8 << 20
@@ -35,11 +30,17 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def owning(
-    state_dir: Path, instance: str | None, on_replaced: Callable[[], object]
+    state_dir: Path,
+    instance: str | None,
+    on_replaced: Callable[[], object],
+    staying: Collection[Path],
 ) -> Iterator[Path]:
-    """Gives the folder that holds the jobs and the uploads. Another thread calls `on_replaced`."""
+    """Gives the folder that holds the jobs and the uploads. Another thread calls `on_replaced`.
+
+    Those of the paths `staying` that lie in `state_dir` are not moved into a generation.
+    """
     generations = Generations(state_dir)
-    lock, busy = state_dir / "lock", f"another master is using {state_dir}"
+    lock, busy = state_dir / _LOCK, f"another master is using {state_dir}"
     if instance is None:
         with locked(lock, busy):
             if generations.path.exists() or _partial(generations).exists():
@@ -53,7 +54,7 @@ def owning(
         if not generations.path.exists():
             if not has_lock:  # its holder knows nothing of generations, and cannot be fenced
                 raise InputError(busy)
-            _begin_generations(state_dir, generations)
+            _begin_generations(state_dir, generations, staying)
         _bar_earlier_releases(state_dir)
         (reserve := generations.path / "reserve").unlink(missing_ok=True)
         claim, leaving = generations.claim(instance), threading.Event()
@@ -124,14 +125,24 @@ def _partial(generations: Generations) -> Path:
     return generations.path.with_suffix(".partial")
 
 
-def _begin_generations(state_dir: Path, generations: Generations) -> None:
+def _begin_generations(
+    state_dir: Path, generations: Generations, staying: Collection[Path]
+) -> None:
     """What the folder holds becomes generation 0."""
     partial = _partial(generations)
     (first := partial / "0.first").mkdir(parents=True, exist_ok=True)
-    for name in _STATE:
-        with suppress(FileNotFoundError):
-            (state_dir / name).rename(first / name)
+    for entry in sorted(state_dir.iterdir()):
+        # Hidden names, such as .snapshot, and lost+found are the file system's.
+        stays = entry.name in (_LOCK, partial.name, "lost+found") or entry.name.startswith(".")
+        if not stays and not any(_leads_to(entry, each) for each in staying):
+            entry.rename(first / entry.name)
     partial.rename(generations.path)
+
+
+def _leads_to(entry: Path, path: Path) -> bool:
+    """Whether `path` needs `entry`, as a folder on its way or as the target of a link."""
+    steps = path.absolute(), *path.absolute().parents, path.resolve(), *path.resolve().parents
+    return entry.resolve() in map(Path.resolve, steps)
 
 
 def _bar_earlier_releases(state_dir: Path) -> None:

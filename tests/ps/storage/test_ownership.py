@@ -19,15 +19,15 @@ def hurry(monkeypatch):
 
 
 def owning(folder, instance, on_replaced=lambda: None):
-    return ownership.owning(folder, instance, on_replaced)
+    return ownership.owning(folder, instance, on_replaced, [folder / "credentials/file"])
 
 
 def test_a_plain_folder_keeps_its_state_and_its_credentials(tmp_path):
-    for name in ("jobs", "credentials", "lost+found"):
+    for name in ("jobs", "of-a-new-module", "credentials", "lost+found", ".snapshot"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "file").write_text(name)
     with owning(tmp_path, "a") as folder:
-        assert [each.name for each in folder.iterdir()] == ["jobs"]
+        assert {each.name for each in folder.iterdir()} == {"jobs", "of-a-new-module"}
         assert (folder / "jobs/file").read_text() == "jobs"
     assert (tmp_path / "credentials/file").exists()
 
@@ -74,3 +74,14 @@ def test_a_replaced_master_comes_back_only_once_its_successor_is_silent(tmp_path
     monkeypatch.setattr(ownership.time, "sleep", sleep)
     with owning(tmp_path, "a"):
         assert waits == [True] * 4 and not successor.is_dir()
+
+
+def test_what_an_operator_left_in_the_folder_is_moved_whole(tmp_path):
+    (notes := tmp_path / "state/notes/.git").mkdir(parents=True)
+    (notes / ".keep").write_text("mine")
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "file").touch()
+    (tmp_path / "state/link").symlink_to(outside)
+    with owning(tmp_path / "state", "a") as folder:
+        assert (folder / "notes/.git/.keep").read_text() == "mine"
+        assert (folder / "link").is_symlink() and (outside / "file").exists()
