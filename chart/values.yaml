@@ -22,7 +22,7 @@ storage:
   className: "" # the cluster's default
   accessMode: ReadWriteOnce
   existingClaim: "" # in place of the three above
-  maxDatasetGiB: 16 # the largest upload. Under the size, to leave room for checkpoints.
+  maxDatasetGiB: null # the largest upload. By default 80% of `size`, to leave room for checkpoints.
 
 master:
   # How long its node may be not ready before the master starts elsewhere. With null, it waits
@@ -75,8 +75,8 @@ nightly:
   enabled: false
   schedule: "0 2 * * *"
   timeZone: Etc/UTC
-  data: s3://BUCKET/rows/
-  out: s3://BUCKET/models
+  data: "" # required, as in s3://BUCKET/rows/
+  out: "" # required, as in s3://BUCKET/models
   args: [] # more options of `croupier train`, as in [--label=clicked]
   deadlineSeconds: 72000
   # The storage's credentials: a Secret of variables such as AWS_ACCESS_KEY_ID, or a service account.

@@ -6,6 +6,15 @@ app.kubernetes.io/name: croupier
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes a map, and gives it with text for values, as labels and annotations need. */}}
+{{- define "croupier.textMap" -}}
+{{- $text := dict }}
+{{- range $key, $value := . }}
+{{- $_ := set $text $key (ternary $value (toJson $value) (kindIs "string" $value)) }}
+{{- end }}
+{{- toJson $text }}
+{{- end }}
+
 {{/* Takes the root and an image's values. */}}
 {{- define "croupier.container" -}}
 {{- $root := index . 0 }}{{ $image := index . 1 -}}

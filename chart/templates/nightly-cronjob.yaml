@@ -1,7 +1,10 @@
 {{- $nightly := .Values.nightly }}
 {{- if $nightly.enabled }}
-{{- $out := printf "--out=%s/$(JOB_NAME)" (trimSuffix "/" $nightly.out) }}
-{{- $args := concat (list $nightly.data "--name=$(JOB_NAME)" $out "--wait=900") $nightly.args -}}
+{{- $data := required "nightly.data is required, as in s3://BUCKET/rows/" $nightly.data }}
+{{- $address := required "nightly.out is required, as in s3://BUCKET/models" $nightly.out }}
+{{- $options := regexFind "[?][\\w-]+=[^@]*$" $address }}
+{{- $out := printf "--out=%s/$(JOB_NAME)%s" (trimSuffix $options $address | trimSuffix "/") $options }}
+{{- $args := concat (list $data "--name=$(JOB_NAME)" $out "--wait=900") $nightly.args -}}
 # Trains each night from object storage, and writes each model to an address of its own.
 # Only this pod reads the storage, so only it has the credentials. See docs/kubernetes.md.
 apiVersion: batch/v1

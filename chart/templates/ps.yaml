@@ -33,7 +33,7 @@ spec:
       labels:
         {{- include "croupier.labels" "ps" | nindent 8 }}
       {{- with merge (dict) $master.podAnnotations (include "croupier.tlsNamesAnnotation" . | fromYaml) }}
-      annotations: {{ toJson . }}
+      annotations: {{ include "croupier.textMap" . }}
       {{- end }}
     spec:
       {{- include "croupier.pod" . | nindent 6 }}
@@ -56,7 +56,7 @@ spec:
         {{- end }}
       {{- end }}
       {{- with $master.nodeSelector }}
-      nodeSelector: {{ toJson . }}
+      nodeSelector: {{ include "croupier.textMap" . }}
       {{- end }}
       {{- with $master.affinity }}
       affinity: {{ toJson . }}
@@ -75,7 +75,7 @@ spec:
             - --tls-cert=/secrets/tls/tls.crt
             - --tls-key=/secrets/tls/tls.key
             - --credentials-dir=/tmp/credentials # keeps the token off the volume and its backups
-            - --max-dataset-gib={{ $storage.maxDatasetGiB }} # under the volume's size, to leave room for checkpoints
+            - --max-dataset-gib={{ $storage.maxDatasetGiB | default (include "croupier.datasetGiB" $storage.size) }} # under the volume's size, to leave room for checkpoints
             - --no-shared-memory # pods share none
             - --log-format=json
             {{- range $master.extraArgs }}

@@ -3,7 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: ps
-  labels: {{ toJson (merge (dict "app.kubernetes.io/name" "croupier") .Values.prometheus.labels) }}
+  labels: {{ include "croupier.textMap" (merge (dict "app.kubernetes.io/name" "croupier") .Values.prometheus.labels) }}
 spec:
   selector:
     matchLabels:

@@ -31,7 +31,7 @@ spec:
       labels:
         {{- include "croupier.labels" "worker" | nindent 8 }}
       {{- with $worker.podAnnotations }}
-      annotations: {{ toJson . }}
+      annotations: {{ include "croupier.textMap" . }}
       {{- end }}
     spec:
       {{- include "croupier.pod" . | nindent 6 }}
@@ -39,7 +39,7 @@ spec:
       tolerations: {{ toJson . }}
       {{- end }}
       {{- with $worker.nodeSelector }}
-      nodeSelector: {{ toJson . }}
+      nodeSelector: {{ include "croupier.textMap" . }}
       {{- end }}
       {{- with $worker.affinity }}
       affinity: {{ toJson . }}

@@ -14,6 +14,7 @@ from tests.deploy.containers import ROOT, TOOLS
 
 HELM = shutil.which("helm", path=TOOLS)
 pytestmark = pytest.mark.skipif(not HELM, reason="no helm")
+NIGHTLY = {"enabled": True, "data": "s3://lake/rows", "out": "s3://m/x"}
 
 
 def template(values, *options):
@@ -44,7 +45,7 @@ def test_k8s_is_rendered_from_the_chart(tmp_path):
 
 
 def test_on_openshift_no_pod_names_a_user_or_a_group():
-    objects = render("--api-versions=security.openshift.io/v1", nightly={"enabled": True})
+    objects = render("--api-versions=security.openshift.io/v1", nightly=NIGHTLY)
     for name in ("StatefulSet/ps", "Deployment/worker", "Job/sample", "CronJob/nightly"):
         assert pod(objects[name])["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
     assert "runAsUser" not in json.dumps(objects)
@@ -113,3 +114,43 @@ def test_the_certificate_is_as_the_command_would_make_it():
 )
 def test_wrong_values_are_refused(values):
     assert "don't meet the specifications" in template(values).stderr
+
+
+@pytest.mark.parametrize("options", ["", "?endpoint_override=minio:9000&scheme=http"])
+def test_the_nightly_jobs_name_comes_before_the_options(options):
+    job = render(nightly=NIGHTLY | {"out": f"s3://m/x/{options}"})["CronJob/nightly"]
+    assert f"--out=s3://m/x/$(JOB_NAME){options}" in pod(job)["containers"][0]["args"]
+
+
+@pytest.mark.parametrize("name", ["data", "out"])
+def test_the_nightly_job_needs_its_addresses(name):
+    nightly = {key: value for key, value in NIGHTLY.items() if key != name}
+    assert f"nightly.{name} is required" in template({"nightly": nightly}).stderr
+
+
+def test_annotations_and_labels_are_text():
+    given = {"port": 8080, "day": 20270101, "on": True, "note": 'a "b"'}
+    text = {"port": "8080", "day": "20270101", "on": "true", "note": 'a "b"'}
+    both = {"podAnnotations": given, "nodeSelector": given}
+    objects = render(master=both, worker=both, prometheus={"serviceMonitor": True, "labels": given})
+    for each in objects["StatefulSet/ps"], objects["Deployment/worker"]:
+        assert each["spec"]["template"]["metadata"]["annotations"] == text
+        assert pod(each)["nodeSelector"] == text
+    assert objects["ServiceMonitor/ps"]["metadata"]["labels"].items() > text.items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("storage", "gib"),
+    [
+        ({"size": "5Gi"}, 4),
+        ({"size": "512Mi"}, 0.4),
+        ({"size": "1.5G"}, 1.2e9 / 2**30),
+        ({"size": "1Ti"}, 256),
+        ({"maxDatasetGiB": 50}, 50),
+    ],
+)
+def test_the_largest_upload_follows_the_volumes_size(storage, gib):
+    arguments = pod(render(storage=storage)["StatefulSet/ps"])["containers"][0]["args"]
+    options = dict(each.partition("=")[::2] for each in arguments)
+    assert float(options["--max-dataset-gib"]) == pytest.approx(gib)
