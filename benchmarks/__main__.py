@@ -39,7 +39,7 @@ if unknown := set(arguments.names) - set(groups):
     parser.error(f"{unknown.pop()} is not one of {', '.join(groups)}")
 chosen = [each for name in arguments.names for each in groups[name]]
 print(f"{os.cpu_count()} cores;", describe_environment("cpu"))
-if set(chosen) & {*speed.ALL, *rounds.ALL, *embeddings.ALL[:2], rounds.tuning}:
+if set(chosen) & {*speed.ALL, *rounds.ALL, *embeddings.ALL[:2], audits.audits, rounds.tuning}:
     print(HEADER)
 for benchmark in chosen:
     with scratch_folder() as scratch:

@@ -123,7 +123,7 @@ class JobFolder:
     def read_checkpoint(self) -> Bundle | None:
         """The newest that is sound, and owes nothing to a worker that has been dropped.
 
-        Replay from any of them, or from none, gives the same bits.
+        Those that it passes over are deleted. Replay from any of them, or from none, gives the same bits.
         """
         for unfinished in self.path.glob(".*"):  # writes that a kill cut short
             unfinished.unlink()

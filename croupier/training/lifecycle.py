@@ -27,8 +27,8 @@ from croupier.training.state import Phase, Training
 from croupier.training.warnings import audit_warnings, warnings
 
 _CHECKPOINT_EVERY_S = 2.0
-# A very large model is written less often, so that writing takes a fifth of the time at most.
-_PAUSE_PER_WRITE = 4
+# A very large model is written less often, so that writing takes a tenth of the time at most.
+_PAUSE_PER_WRITE = 9
 
 log = logging.getLogger(__name__)
 

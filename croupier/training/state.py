@@ -147,7 +147,9 @@ class Training:
 
     def _hold(self, blocks: Blocks, weights: Array) -> None:
         plan, earlier = self.plan, self._attachments.init
-        kind, weights = parameters_class(blocks, self._optimizer, plan.l2), self._place(weights)
+        kind = parameters_class(blocks, self._optimizer, plan.l2)
+        # No worker maps a table, and look-ups are slower in shared memory, which has no huge pages.
+        weights = np.array(weights) if blocks.tables else self._place(weights)
         clip, inner = (None, plan.optimizer) if plan.local_steps else (plan.spec.clip, None)
         self.parameters = kind(blocks, weights, self._optimizer, plan.spec.average, clip, inner)
         self.compression = compression_for(plan.spec.compress, blocks)

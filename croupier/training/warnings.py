@@ -27,7 +27,7 @@ def warnings(plan: Plan, metrics: Metrics) -> list[str]:
 
 def audit_warnings(record: RunRecord, roster: Roster) -> list[str]:
     found = [
-        f"Warning: worker {name} was dropped, as {reason}. The model rests on no answer of its."
+        f"Warning: worker {name} was dropped, as {reason}. What it alone had computed was computed again."
         for name, reason in roster.dropped.items()
     ]
     return found + [f"Warning: this run cannot be repeated: {record.doubt}."] * bool(record.doubt)

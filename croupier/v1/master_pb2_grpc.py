@@ -264,7 +264,8 @@ class MasterServicer:
         message into fragments. Each but the last starts with the byte 0 and a ticket of 8 bytes, and
         the last with the byte 1. After a fragment with a ticket, the master waits until that ticket is
         acknowledged. A client sends a ticket of zeros and acknowledges it itself, since that call
-        returns only once the fragment before it has arrived.
+        returns only once the fragment before it has arrived. A ticket of zeros from the master is a
+        heartbeat, and needs no acknowledgement.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -30,6 +30,7 @@ class _Account:
     due_at: float = 1.0
     budget_s: float = 0.0
     cost_s: float = 0.0  # of its last audit
+    is_measured: bool = False
 
 
 class Sampling:
@@ -52,8 +53,9 @@ class Sampling:
             account, earned = self._accounts[kind], rounds * self.share / (1 - self.share)
             account.owed = min(account.owed + earned, _MOST_OWED * max(earned, 1))
             account.budget_s += _TIME_BUDGET * took_s
-            if not account.cost_s:
-                account.cost_s = _FIRST_LEASE_AUDIT_S if kind is Kind.LEASE else took_s / 2
+            if not account.is_measured:  # by the fastest round, since the first ones warm up
+                guess_s = _FIRST_LEASE_AUDIT_S if kind is Kind.LEASE else took_s / 2
+                account.cost_s = min(account.cost_s or inf, guess_s)
 
     def choose(self, kind: Kind, rounds: int) -> int:
         """How many of the rounds that are about to open to audit. Only a lease has several."""
@@ -81,4 +83,4 @@ class Sampling:
     def audit_took(self, kind: Kind, cost_s: float) -> None:
         account = self._accounts[kind]
         account.budget_s -= cost_s
-        account.cost_s = cost_s
+        account.cost_s, account.is_measured = cost_s, True

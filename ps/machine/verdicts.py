@@ -1,8 +1,9 @@
 """Judges several workers' answers to one task.
 
 A majority alone proves nothing, since code that keeps state between batches can make two workers agree
-by chance. Such code does not give the same answer twice running, though. So an answer wins only if some
-worker has repeated it, and has never given another.
+by chance. Such code seldom gives the same answer twice running, though. So an answer wins only if some
+worker has repeated it, and has never given another. State that is set once is left to the model's own
+replays, which fail the job.
 """
 
 from collections.abc import Mapping, Sequence

@@ -64,6 +64,7 @@ def test_a_damaged_report_is_named(fleet):
     fleet.client.delete(name)
 
 
+@pytest.mark.slow
 def test_a_job_whose_rows_are_lost_waits_for_them_and_goes_on(rig):
     rig.start(1)
     names = rig.under_way(["sparse", "dense"])

@@ -41,6 +41,7 @@ def start_watching(rig, name):
     return watched
 
 
+@pytest.mark.slow
 def test_sigkill_then_sigterm(rig):
     workers = [rig.start_worker(), rig.start_worker()]
     wait_until(lambda: "Waiting" in rig.log("worker-0"))

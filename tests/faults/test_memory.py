@@ -87,6 +87,7 @@ def rigged(*arguments, real={target}.{method}):
 """
 
 
+@pytest.mark.slow
 def test_a_job_that_exhausts_memory_all_the_same_fails_and_says_so(rig):
     storing = exhausting(
         "croupier.training.lifecycle.Lifecycle", "store_result", "arguments[0].training"

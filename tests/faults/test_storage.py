@@ -70,6 +70,7 @@ def fill(path):
             file.write(os.urandom(4096))
 
 
+@pytest.mark.slow
 def test_a_full_disk(rig, tmp_path):
     rig.state_dir = tmp_path / "disk"
     rig.state_dir.mkdir()

@@ -32,6 +32,7 @@ def assert_went_on(result, checkpoint):
     assert result.metrics[0]["train_seconds"] == checkpoint.facts["history"][0]["train_seconds"]
 
 
+@pytest.mark.slow
 def test_from_this_process_to_a_cluster(tmp_path):
     class Dawdler(Observer):
         def progress(self, _):

@@ -59,6 +59,7 @@ def test_any_number_of_workers(cluster, shared_memory):
     assert all(worker.tasks and worker.shared_memory == shared_memory for worker in workers)
 
 
+@pytest.mark.slow
 def test_leases_change_nothing(running_cluster):
     client, leased = running_cluster.client, 0
     balanced = SPARSE, {"order": "balanced", "batch_size": 2}
@@ -116,6 +117,7 @@ def test_a_model_larger_than_a_message(cluster):
 
 
 @pytest.mark.parametrize("density", [1.0, 0.1])
+@pytest.mark.slow
 def test_small_caches_move_rows_as_the_paper_says(cluster, density):
     X, y = data = make_data(2000, 100, 2, density)
     stored = X.nbytes if density == 1 else X.nnz * 12 + 2000 * 8
@@ -180,6 +182,7 @@ def test_threads_reach_only_the_gradient(running_cluster):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux binds processes to cores")
+@pytest.mark.slow
 def test_local_workers_get_a_core_each_only_if_they_fill_the_machine(tmp_path):
     allowed = os.sched_getaffinity(0)
     if len(cores := set(sorted(allowed)[:2])) < 2:

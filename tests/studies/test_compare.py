@@ -259,6 +259,7 @@ def test_commas_part_orders_but_not_the_numbers_of_blocks():
     ]
 
 
+@pytest.mark.slow
 def test_local_steps_and_compression_are_compared_by_rows_bytes_and_time(tmp_path, running_cluster):
     dump_svmlight_file(*make_data(300, 40), str(tmp_path / "rows.svm"))
     options = ["--local-steps", "0,epoch", "--compress", "none,int8", "--seeds", 1, "--epochs", 4]

@@ -44,6 +44,7 @@ def test_it_beats_the_defaults_and_prunes(tuned):
     assert "data:image/svg" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on_elsewhere_to_the_same_end(tuned, running_cluster, tmp_path):
     class Counting(StudyObserver):
         def __init__(self, most):

@@ -87,6 +87,9 @@ class TorchModel(Model):
         self._batches = self._evaluations = 0
         # A counter may take effect at any batch, so code that keeps one has every batch replayed.
         self._keeps_counter = False
+        self._hidden_state = (
+            ""  # what a replay has found. A task that is tried again must fail too.
+        )
 
     def _bind(self, user: UserModel) -> None:
         runtime, context, objective = self._runtime, self.context, user.objective
@@ -188,6 +191,8 @@ class TorchModel(Model):
     # ---- Training ----
 
     def gradient(self, weights: Array, batch: TorchBatch, out: Array) -> tuple[float, Array]:
+        if self._hidden_state:
+            raise JobFailedError(self._hidden_state)
         loss = self._gradient(weights, batch, out)
         self._batches += 1
         if self._keeps_counter or _is_replayed(self._batches):
@@ -318,12 +323,13 @@ class TorchModel(Model):
         replayed = self._snapshot(self._as_built)
         if not all(map(partial(np.array_equal, equal_nan=True), found, expected)):
             suspects = ", ".join(used.differences(self._as_built)[:5])
-            raise JobFailedError(
+            self._hidden_state = (
                 f"{what} changes when it is computed again, so the model would depend on the "
                 "workers. The model file keeps state between batches"
                 + (f" ({suspects})" if suspects else ", or has a random generator of its own")
                 + ". Keep state in a persistent buffer, and draw from the global generators"
             )
+            raise JobFailedError(self._hidden_state)
         self._keeps_counter |= used.has_other_numbers(replayed)
         used.restore()
         self._mode = mode

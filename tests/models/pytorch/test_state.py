@@ -273,3 +273,19 @@ def test_the_documented_code_reads_a_model_in_format_2(tmp_path, monkeypatch):
     predict = pages.function("pytorch.md", "predict")
     found = predict(tmp_path / "model.safetensors", zoo.normed, DATA[0])
     assert found == result.model.predict(DATA).tolist()
+
+
+@pytest.mark.slow
+def test_state_that_is_set_once_fails_on_workers_too(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    spread = None\n"
+        "    def forward(self, rows):\n"
+        "        self.spread = self.spread or float(rows.std())\n"
+        "        return super().forward(rows / self.spread)\n"
+    )
+    with pytest.raises(croupier.JobFailedError, match="keeps state between batches"):
+        croupier.train(
+            make_data(), model=f"{tmp_path}/net.py:Net", epochs=4, spread="always", progress=False
+        )

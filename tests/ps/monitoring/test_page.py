@@ -27,6 +27,7 @@ def holders(page):
     return [title.partition(": ")[2] for title in titles]
 
 
+@pytest.mark.slow
 def test_a_job_waits_runs_and_survives_a_worker_and_the_master(site, page):
     urls = []
     page.on("request", lambda request: urls.append(request.url))

@@ -33,6 +33,7 @@ def on_terminal(*arguments, until):
     return shown.decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_watch_and_workers_tell_a_jobs_story_in_plain_lines(site):
     site.start_master()
     site.submit("story", **ENDLESS)

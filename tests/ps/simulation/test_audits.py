@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from croupier.step.exchange import Kind
+from ps.machine.sampling import Sampling
 from ps.machine.verdicts import Identity, at_fault
 from tests.ps.simulation.lies import Lies
 from tests.ps.simulation.recipes import outcome_of, plain
@@ -277,3 +278,11 @@ def test_one_arithmetic_takes_the_largest_class_and_waits_for_it(world):
 def test_who_is_at_fault(answers, faulty):
     given = {Identity(x, 0): list(each) for x, each in zip("abc", answers.split(), strict=False)}
     assert "".join(each.name for each in at_fault(given)) == faulty
+
+
+def test_a_slow_first_round_does_not_put_off_the_audits():
+    sampling = Sampling(0.01, False, False, 0)
+    sampling.passed(Kind.GRADIENT, 1, 10.0)
+    for _ in range(150):
+        sampling.passed(Kind.GRADIENT, 1, 0.001)
+    assert sampling.choose(Kind.GRADIENT, 1)
