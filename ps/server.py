@@ -56,7 +56,7 @@ async def serve(settings: Settings) -> None:
             interceptors=[TokenInterceptor(identity.token), pacer], options=SERVER_OPTIONS
         )
         add_MasterServicer_to_server(ClientService(monitor, pacer), server)
-        add_worker_service(master, server)
+        add_worker_service(master, server, stopping)
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)

@@ -45,16 +45,18 @@ class _Contact:
     heard_at: float = field(default_factory=monotonic)
     stopping: bool = False
 
-    def how_it_left(self) -> str:
+    def how_it_left(self, master_is_stopping: bool) -> str:
         if self.stopping:
             return "it was stopped"
+        if master_is_stopping:
+            return "the master is stopping"
         if (quiet_s := monotonic() - self.heard_at) > _SILENT_S:
             return f"it was silent for {quiet_s:.0f} s, as when frozen or cut off"
         return "its connection was lost, as when it is killed"
 
 
-def add_worker_service(master: Master, server: Any) -> None:
-    service = WorkerService(master)
+def add_worker_service(master: Master, server: Any, stopping: asyncio.Event) -> None:
+    service = WorkerService(master, stopping)
     # Not the generated registration, because `Work` reads and writes frames as bytes.
     handlers = {"Work": grpc.stream_stream_rpc_method_handler(service.Work)}
     descriptor = api.DESCRIPTOR.services_by_name["Workers"]
@@ -75,8 +77,8 @@ def add_worker_service(master: Master, server: Any) -> None:
 
 
 class WorkerService(WorkersServicer):
-    def __init__(self, master: Master) -> None:
-        self._master = master
+    def __init__(self, master: Master, stopping: asyncio.Event) -> None:
+        self._master, self._stopping = master, stopping
         self._contacts: dict[int, _Contact] = {}  # by instance
         self._welcome = api.ToWorker(kind=api.ToWorker.WELCOME)
         if master.settings.shared_memory:
@@ -128,7 +130,7 @@ class WorkerService(WorkersServicer):
     def _leave(self, worker_id: int, instance: int, contact: _Contact) -> None:
         if self._contacts.get(instance) is contact:  # or it has connected again already
             del self._contacts[instance]
-        self._master.driver.left(worker_id, contact.how_it_left())
+        self._master.driver.left(worker_id, contact.how_it_left(self._stopping.is_set()))
 
     @with_status
     async def Report(self, request: api.Presence, _: Any) -> api.Noted:

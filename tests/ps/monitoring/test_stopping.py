@@ -11,3 +11,4 @@ def test_a_master_that_stops_records_no_disconnections(cluster):
     cluster.master.terminate()
     assert cluster.master.wait() == 0
     assert "left" not in timeline.read_text()
+    assert "left: the master is stopping" in cluster.log()
