@@ -77,7 +77,8 @@ async def serve(settings: Settings) -> None:
         stack.callback(asyncio.create_task(monitor.read_forever()).cancel)
         log.info("Listening on %s, %s TLS", address, "with" if settings.tls else "without")
         if settings.http:
-            await stack.enter_async_context(serve_page(settings.http, identity, monitor))
+            page = serve_page(settings.http, identity, monitor, replace(settings, listen=address))
+            await stack.enter_async_context(page)
         await stopping.wait()
         log.info("Stopping")
 

@@ -5,27 +5,25 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from croupier.base.tensorfile import Bundle, read_bundle, write_bundle
+from croupier.base.tensorfile import read_bundle
 from croupier.data.dataset import PIECE_BYTES, Dataset
 from croupier.data.splits import Split
-from croupier.errors import InputError, NotFoundError, StateError
+from croupier.errors import InputError, NotFoundError
 from croupier.inference import modelfile
 from croupier.inference.modelfile import MODEL
 from croupier.job.scheduling import Scheduling
 from croupier.rpc.channels import OFFSET_KEY
-from croupier.rpc.descriptions import state_of
 from croupier.rpc.messages import UNFINISHED, chunks, spec_from
-from croupier.training.attachments import Attachments
 from croupier.training.folder import REPORT, STATE
-from croupier.training.lifecycle import Lifecycle
 from croupier.v1 import master_pb2 as api
 from croupier.v1.data_pb2 import Chunk
 from croupier.v1.master_pb2_grpc import MasterServicer
+from ps.jobs.results import open_result, result_file, unstored_model
 from ps.machine.effects import Notice
 from ps.monitoring.monitor import Monitor
 from ps.security.guard import with_status
@@ -203,41 +201,11 @@ class ClientService(MasterServicer):
         )
         return api.Empty()
 
-    async def _unstored_model(self, name: str) -> Bundle | None:
-        """That of a running job, or of a stopped one that has only its checkpoints."""
-        job, runner = self._master.status(name), self._master.runners.get(name)
-        if job.state in UNFINISHED:
-            lifecycle = await runner.between_updates() if runner else None
-            return lifecycle.last_good_model("running", diverged=False) if lifecycle else None
-        folder = self._master.folder(name)
-        if (folder.path / MODEL).exists() or not folder.saved_step():
-            return None
-        stopped = await asyncio.to_thread(
-            lambda: Lifecycle(folder, folder.read_plan(), Attachments())
-        )
-        return stopped.last_good_model(state_of(job), job.cause == job.DIVERGED)
-
-    def _result_file(self, name: str, file: str) -> Path:
-        job, path = self._master.status(name), self._master.folder(name).path / file
-        if job.state in UNFINISHED:
-            raise StateError(f"the job {name!r} has no {file} yet: its state is {state_of(job)}")
-        if job.state != job.SUCCEEDED and not path.exists():
-            why = " before it had a good model" if file == MODEL else ""
-            raise StateError(f"the job {name!r} has no {file}: it ended as {state_of(job)}{why}")
-        return path
-
     @with_status
     async def FetchFile(self, request: api.FetchFileRequest, context: Any) -> AsyncIterator[Chunk]:
         if (file := _FILES.get(request.file)) is None:
             raise InputError("`file` must be MODEL, STATE or REPORT")
-        with ExitStack() as stack:
-            if file == MODEL and (model := await self._unstored_model(request.name)):
-                path = stack.enter_context(self._master.store.workspace()) / file
-                await asyncio.to_thread(write_bundle, path, modelfile.KIND, model)
-                del model
-            else:
-                path = self._result_file(request.name, file)
-            source = stack.enter_context(path.open("rb"))
+        async with open_result(self._master, request.name, file) as source:
             await asyncio.to_thread(_skip_received, source, request)
             await context.send_initial_metadata([(OFFSET_KEY, str(source.tell()))])
             async for chunk in _rest_of(source):
@@ -245,8 +213,8 @@ class ClientService(MasterServicer):
 
     @with_status
     async def PullWeights(self, request: api.JobName, _: Any) -> AsyncIterator[api.WeightsPiece]:
-        if (model := await self._unstored_model(request.name)) is None:
-            path = self._result_file(request.name, MODEL)
+        if (model := await unstored_model(self._master, request.name)) is None:
+            path = result_file(self._master, request.name, MODEL)
             model = await asyncio.to_thread(read_bundle, path, modelfile.KIND)
         unfinished = model.facts.get("unfinished")
         step = unfinished["step"] if unfinished else self._master.status(request.name).step

@@ -20,13 +20,14 @@ from prometheus_client.exposition import choose_encoder
 
 from croupier.errors import CroupierError, InputError, NotFoundError, StateError
 from croupier.inference.modelfile import MODEL
+from ps.jobs.results import open_result
 from ps.monitoring.monitor import Monitor
-from ps.monitoring.results import open_result
 from ps.monitoring.web.access import Access
 from ps.monitoring.web.exporter import make_registry
 from ps.monitoring.web.listening import site_at, split_address
 from ps.monitoring.web.views import Views
 from ps.security.identity import Identity
+from ps.settings import Settings
 
 _STATIC = Path(__file__).with_name("static")
 _OPEN = {"/", "/sign-out", "/healthz", "/static/style.css", "/static/icon.svg"}
@@ -66,10 +67,10 @@ def _json(value: object) -> web.Response:
 
 
 class _Routes:
-    def __init__(self, monitor: Monitor, access: Access) -> None:
+    def __init__(self, monitor: Monitor, access: Access, views: Views) -> None:
         self._access = access
         self._master = monitor.master
-        self._views = Views(monitor)
+        self._views = views
         self._registry = make_registry(monitor)
         self._files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
         self._page = (_STATIC / "index.html").read_text("utf-8")
@@ -179,8 +180,8 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.setdefault("Cache-Control", "no-store")
 
 
-def make_app(monitor: Monitor, token: str, secure: bool) -> web.Application:
-    routes = _Routes(monitor, Access(token, secure))
+def make_app(monitor: Monitor, views: Views, access: Access) -> web.Application:
+    routes = _Routes(monitor, access, views)
     app = web.Application(middlewares=[routes.guard], client_max_size=_LARGEST_FORM_BYTES)
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", routes.page)
@@ -197,13 +198,16 @@ def make_app(monitor: Monitor, token: str, secure: bool) -> web.Application:
 
 
 @asynccontextmanager
-async def serve_page(address: str, identity: Identity, monitor: Monitor) -> AsyncIterator[None]:
+async def serve_page(
+    address: str, identity: Identity, monitor: Monitor, settings: Settings
+) -> AsyncIterator[None]:
+    """`settings` are the operator's, with the port that gRPC was given."""
     host, port = split_address(address)
     tls = None
     if identity.certificate_file:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(identity.certificate_file, identity.key_file)
-    app = make_app(monitor, identity.token, secure=tls is not None)
+    app = make_app(monitor, Views(monitor, settings), Access(identity.token, tls is not None))
     runner = web.AppRunner(app, access_log=None, logger=_silent, shutdown_timeout=0.1)
     await runner.setup()
     try:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, TypeVar
 
 from croupier.base.wording import finite_or_none, ranges
@@ -15,9 +14,9 @@ from croupier.models.metrics import own_metrics
 from croupier.rpc.descriptions import state_of
 from croupier.v1 import master_pb2 as api
 from ps.jobs.admission import RUNNING_JOBS
+from ps.jobs.results import has_model
 from ps.jobs.runner import Runner
 from ps.monitoring.monitor import Monitor
-from ps.monitoring.results import has_model
 from ps.monitoring.web.listening import how_to_connect
 from ps.monitoring.web.recent import RecentTrouble
 from ps.monitoring.web.search import STATES, Entry, JobIndex
@@ -69,14 +68,8 @@ def _outline(job: api.Job) -> Json:
     }
 
 
-def _credentials(settings: Settings) -> Path:
-    # Under --take-over-as the master's own folder is STATE_DIR/generations/N.
-    state_dir = settings.state_dir.parents[1] if settings.take_over_as else settings.state_dir
-    return settings.credentials_dir or state_dir / "credentials"
-
-
 class Views:
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, settings: Settings) -> None:
         self._monitor = monitor
         self._master = monitor.master
         self._index = JobIndex(self._master.records)
@@ -84,9 +77,8 @@ class Views:
         self._master.driver.listeners += [self._index.hear, self._recent.hear]
         # A finished job's record never changes, and parsing it at each poll would hold up steps.
         self._finished = lru_cache(2 * _MOST_JOBS)(self._read_outline)
-        self._connect = how_to_connect(
-            self._master.settings.listen, _credentials(self._master.settings)
-        )
+        credentials = settings.credentials_dir or settings.state_dir / "credentials"
+        self._connect = how_to_connect(settings.listen, credentials)
 
     def _read_outline(self, entry: Entry) -> Json | None:
         """None if the job is just being deleted."""
