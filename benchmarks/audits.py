@@ -11,7 +11,7 @@ _WORK = {
     "RCV1 subset, b = 5, spread": (RCV1, SPARSE | {"epochs": 16}),
     "RCV1 subset, b = 5, leased": (RCV1, SPARSE | {"epochs": 120, "spread": "auto"}),
     "RCV1 subset, 16 local steps": (RCV1, SPARSE | {"epochs": 80, "local_steps": 16}),
-    "CIFAR-10 subset, `mlp:64,32,16`, spread": (CIFAR, NETWORK | {"epochs": 40}),
+    "CIFAR-10 subset, `mlp:64,32,16`, spread": (CIFAR, NETWORK | {"epochs": 16}),
 }
 
 

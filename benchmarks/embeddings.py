@@ -18,7 +18,9 @@ from tests.support import run_cli
 DEEPFM = {"model": f"{peers.HERE.parent / 'examples' / 'deepfm.py'}:DeepFM"}
 DEEPFM |= {"categorical": ["user", "item", "city"], "shards": 2, "batch_size": 512, "epochs": 8}
 DEEPFM |= {"optimizer": "lazy-adagrad:1e-6", "lr": 0.1, "l2": 1e-4}
-TABLE_ROWS, SMALL_TABLE_ROWS, LOOK_UPS, BATCH_SIZE, STEPS = 10_000_000, 10_000, 8, 256, 4000
+TABLE_ROWS, SMALL_TABLE_ROWS, LOOK_UPS, BATCH_SIZE = 10_000_000, 10_000, 8, 256
+# The large table's run is long enough for its checkpoints to take their usual share of the time.
+STEPS, DDP_STEPS = {SMALL_TABLE_ROWS: 4000, TABLE_ROWS: 10_000}, 1500
 CLICK_ROWS, L1 = 2_000_000, 5e-7
 
 
@@ -156,10 +158,11 @@ def large_table(harness):
         "eval_rows": 1000,
     }
     options |= {"shards": 2, "batch_size": BATCH_SIZE, "epochs": 1}
-    for rows in SMALL_TABLE_ROWS, TABLE_ROWS:
-        X = random.integers(rows, size=(2 * BATCH_SIZE * STEPS, LOOK_UPS))
+    for rows, steps in STEPS.items():
+        X = random.integers(rows, size=(2 * BATCH_SIZE * steps, LOOK_UPS))
         jobs[rows] = harness.read((X, y := X[:, 0] % 2), set={"rows": rows}, **options)
-    np.savez(work := harness.folder() / "work.npz", X=X, y=y)
+    first = slice(2 * BATCH_SIZE * DDP_STEPS)
+    np.savez(work := harness.folder() / "work.npz", X=X[first], y=y[first])
     figures = harness.in_turn(
         {rows: lambda job=job: steps_per_s(harness.run(job)) for rows, job in jobs.items()}
         | {"ddp": lambda: peers.torchrun(script, work, TABLE_ROWS, BATCH_SIZE, 0.01)["steps_per_s"]}

@@ -175,10 +175,18 @@ class Blocks(tuple[Block, ...]):
         return Blocks(map(_block_from, json.loads(text)))
 
 
+def put_rows(table: Array, rows: Array, values: Array) -> None:
+    """table[rows] = values, but a row at a time, which is several times as fast."""
+    whole_row = np.dtype((np.void, table.shape[1] * table.itemsize))
+    table.view(whole_row)[:, 0][rows] = values.view(whole_row)[:, 0]
+
+
 def union_of(parts: Sequence[Array]) -> Array:
     """Of row numbers. It is ascending, and several times as fast as `np.unique`."""
     joined = np.sort(np.concatenate([np.empty(0, np.int32), *parts]))
-    union: Array = joined[np.diff(joined, prepend=-1) > 0]
+    is_first = np.ones(len(joined), bool)
+    np.not_equal(joined[1:], joined[:-1], out=is_first[1:])
+    union: Array = joined.compress(is_first)
     return union
 
 

@@ -7,7 +7,7 @@ those are then put back in the copy, newest first.
 from collections.abc import Mapping
 
 from croupier.base.arrays import Array
-from croupier.models.blocks import Table
+from croupier.models.blocks import Table, put_rows
 
 
 class BackgroundCopy:
@@ -15,11 +15,11 @@ class BackgroundCopy:
         """Begin it between updates. At most the last `outside_tables` values of an array change unlogged."""
         self._arrays = arrays
         self._ends = {name: each[-outside_tables:].copy() for name, each in arrays.items()}
-        self._log: list[tuple[Array, Table, Array | slice, Array]] = []
+        self._log: list[tuple[Array, Table, Array, Array]] = []
         self.is_finished = False
 
-    def about_to_change(self, array: Array, table: Table, rows: Array | slice) -> None:
-        self._log.append((array, table, rows, table.of(array)[rows].copy()))
+    def about_to_change(self, array: Array, table: Table, rows: Array) -> None:
+        self._log.append((array, table, rows, table.of(array).take(rows, axis=0)))
 
     def finish(self) -> dict[str, Array]:
         """Slow, and for any thread. Gives the arrays as they were when it began."""
@@ -28,7 +28,7 @@ class BackgroundCopy:
         finally:
             self.is_finished, log, self._log = True, self._log, []
         for array, table, rows, before in log[::-1]:
-            table.of(copies[id(array)])[rows] = before
+            put_rows(table.of(copies[id(array)]), rows, before)
         named = {name: copies[id(each)] for name, each in self._arrays.items()}
         for name, end in self._ends.items():
             named[name][len(named[name]) - len(end) :] = end

@@ -140,7 +140,7 @@ class LazyParameters(TableParameters):
                 len(array) - (blocks.size - blocks.tabled)
             ) // blocks.rows  # 1 in a row-wise slot
             table = replace(blocks.tables[0], width=width)
-            self._about_to_change(array, table, slice(None) if rescales else indices)
+            self._about_to_change(array, table, np.arange(blocks.rows) if rescales else indices)
 
     def iterate(self) -> Array:
         return self._scaled(self._scales[0], 1)

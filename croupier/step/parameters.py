@@ -212,7 +212,7 @@ class Parameters:
         copies = {name: each.copy() for name, each in state.items()}
         return lambda: copies
 
-    def _about_to_change(self, array: Array, table: Table, rows: Array | slice) -> None:
+    def _about_to_change(self, array: Array, table: Table, rows: Array) -> None:
         """`array` is one of `state`'s."""
         if self._copy and not self._copy.is_finished:
             self._copy.about_to_change(array, table, rows)

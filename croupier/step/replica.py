@@ -67,9 +67,8 @@ class Replica:
         encoded = self._encode(step, dealt)
         if not self.model.blocks.tables:
             return Batch(sizes, encoded)
-        return Batch(
-            sizes, encoded, union_of(list(map(self.model.rows_to_train, encoded.values())))
-        )
+        touched = list(map(self.model.rows_to_train, encoded.values()))
+        return Batch(sizes, encoded, touched[0] if len(touched) == 1 else union_of(touched))
 
     def _encode(self, step: int, dealt: Dealt) -> dict[int, Any]:
         position = divmod(step, self.order.geometry.steps_per_epoch)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.models.blocks import Blocks, Table, union_of
+from croupier.models.blocks import Blocks, Table, put_rows, union_of
 from croupier.optim.base import Update
 from croupier.step.exchange import Gradient
 from croupier.step.parameters import Parameters, take_rows
@@ -27,7 +27,8 @@ class RowParameters(Parameters):
         self._dense = self.view_of(others)
 
     def has_rows(self, indices: Array) -> bool:
-        return bool((np.diff(indices, prepend=-1, append=self.blocks.rows) > 0).all())
+        is_within = not len(indices) or (indices[0] >= 0 and indices[-1] < self.blocks.rows)
+        return bool(is_within and (indices[1:] > indices[:-1]).all())
 
     def pull(self, indices: Array | None) -> Array:
         return take_rows(self.blocks, self.weights, indices)
@@ -73,7 +74,7 @@ class RowParameters(Parameters):
             slots = {name: x.ravel() for name, x in zip(optimizer.slots, state, strict=True)}
             optimizer.rule(weights.ravel(), slopes.ravel(), slots, weights.size, update)
             for (array, layout), moved in zip(places, taken, strict=True):
-                layout.of(array)[own] = moved
+                put_rows(layout.of(array), own, moved)
             if len(self._total):
                 lag = self._take_to_change(self._total, table, own)
                 change = np.subtract(weights, before, dtype=np.float64)
@@ -103,8 +104,8 @@ def _merged(
         strict=True,
     )
     for (_, rows, sums), (_, our_rows, one), (_, their_rows, other) in sides:
-        sums[rows.searchsorted(our_rows)] = one
+        put_rows(sums, rows.searchsorted(our_rows), one)
         places = rows.searchsorted(their_rows)
-        sums[places] = sums.take(places, axis=0) + other
+        put_rows(sums, places, sums.take(places, axis=0) + other)
     np.add(left[len(left) - others :], right[len(right) - others :], out=total[in_rows:])
     return total

@@ -19,7 +19,7 @@ from torch import nn
 from croupier.base.arrays import Array
 from croupier.base.paged import page_out, paged_zeros
 from croupier.errors import JobFailedError
-from croupier.models.blocks import UNUSED_STEPS, Blocks, Role, union_of
+from croupier.models.blocks import UNUSED_STEPS, Blocks, Role, put_rows, union_of
 from croupier.models.pytorch.look_ups import Function, Recorder, give_back, take_over
 from croupier.models.pytorch.table_probe import LAYERS
 
@@ -121,7 +121,7 @@ class Tables:
         for places, copy in self._looked_up:
             if copy.grad is not None:
                 total = sums[copy.shape[1]]
-                total[places] = total.take(places, axis=0) + copy.grad.numpy(force=True)
+                put_rows(total, places, total.take(places, axis=0) + copy.grad.numpy(force=True))
         return out[in_rows:]
 
 
