@@ -62,6 +62,8 @@ def _gram_product(features: Features) -> Callable[[Array], Array]:
             return np.asarray(outputs(*arrays, sums, 1, 1))
 
         return sparse
+    if features.dtype == np.float32:  # a network's, whose master would otherwise need no compiler
+        return lambda vector: (features * (features.T * vector.astype("f")).sum(axis=1)).sum(axis=1)
     matrices = [np.asarray(x, np.float64, order="C") for x in (features.T, features)]
 
     def dense(vector: Array) -> Array:

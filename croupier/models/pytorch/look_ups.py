@@ -38,7 +38,7 @@ class UsedWholeError(JobFailedError):
         self.name = name
 
 
-class TableWeight(nn.Parameter):
+class TableWeight(nn.Parameter):  # type: ignore[misc, unused-ignore]
     """A table's own parameter becomes one of these, so that every reference to it is covered."""
 
     table: tuple[str, int, int, LookUp]  # its name, its rows, their width, and who serves them
