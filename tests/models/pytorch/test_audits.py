@@ -19,10 +19,10 @@ def convolutional(features, outputs):
     )
 
 class Drifting(nn.Linear):
-    # Its count is where no replay on the worker can put it back, and it starts late enough to pass the probe.
+    # It drifts only between two of the worker's own replays, those of its 32nd and its 64th batch.
     def forward(self, rows):
-        os.environ["CALLS"] = str(calls := int(os.environ.get("CALLS", 0)) + 1)
-        return super().forward(rows) * (1 + 1e-3 * calls * (40 < calls < 62))
+        os.environ["CALLS"] = str(calls := int(os.environ.get("CALLS", 0)) + self.training)
+        return super().forward(rows) * (1 + 1e-3 * calls * (40 < calls < 62) * self.training)
 
 def drifting(features, outputs):
     return Drifting(features, outputs)
