@@ -18,12 +18,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (gives NumPy bfloat16, which frozen tensors may be)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from croupier.base.arrays import Array
+from croupier.base.arrays import Array, register_bfloat16
 from croupier.base.formats import check_format
 from croupier.errors import DiskError, StorageError
 
@@ -153,7 +152,10 @@ def read_bundle(path: Path, kind: str) -> Bundle:
             check_format(version := facts.pop("format"), FORMAT, path)
             if facts.pop("kind") != kind or version < 1:
                 raise StorageError(f"{path} is not a Croupier {kind}")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                register_bfloat16()
+            tensors = {name: file.get_tensor(name) for name in names}
         if facts.pop("crc32") != _checksum(tensors, facts):
             raise StorageError(f"{path} is damaged: its checksum does not match")
         if _FIELDS in tensors:

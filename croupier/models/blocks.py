@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from croupier.base.arrays import Array
+from croupier.base.arrays import Array, register_bfloat16
 from croupier.errors import InputError
 
 
@@ -49,6 +49,10 @@ class Block:
     transposed: bool = False  # saved with its axes reversed
     aliases: tuple[str, ...] = ()  # further names of a tied tensor
     sha256: str = ""
+
+    def __post_init__(self) -> None:
+        if self.dtype == "bfloat16":
+            register_bfloat16()
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import croupier
+from croupier.base.arrays import register_bfloat16
 from croupier.base.tensorfile import Bundle, write_bundle
 from croupier.data.dataset import Description
 from croupier.inference.modelfile import weights_sha256
@@ -96,3 +97,16 @@ def test_prediction_imports_no_trainer(tmp_path):
     )
     assert "croupier.inference.predictor" in loaded
     assert [name for name in loaded if name.startswith(trainer)] == []
+
+
+def test_bfloat16_is_imported_only_for_a_file_that_has_it(tmp_path):
+    register_bfloat16()
+    write_bundle(tmp_path / "file", "frozen", Bundle({"x": np.ones(2, "bfloat16")}, {}))
+    script = (
+        "import sys; from croupier.launch import train; from croupier.base import tensorfile\n"
+        "assert 'ml_dtypes' not in sys.modules\n"
+        "print(tensorfile.read_bundle(sys.argv[1], 'frozen').tensors['x'].dtype)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, tmp_path / "file"]) == b"bfloat16\n"
+    )

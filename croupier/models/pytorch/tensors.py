@@ -7,7 +7,6 @@ to its parameters, and a matrix product's last bits can depend on where its oper
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import nn
@@ -207,7 +206,7 @@ class DeviceVectors(NamedTuple):
 
 
 def from_array(values: Array) -> torch.Tensor:
-    if values.dtype == ml_dtypes.bfloat16:
+    if values.dtype.name == "bfloat16":
         return torch.tensor(values.view(np.int16)).view(torch.bfloat16)
     return torch.tensor(values)
 
