@@ -180,13 +180,13 @@ class Blocks(tuple[Block, ...]):
 
 
 def put_rows(table: Array, rows: Array, values: Array) -> None:
-    """table[rows] = values, but a row at a time, which is several times as fast."""
+    """table[rows] = values, but a row at a time, which is faster."""
     whole_row = np.dtype((np.void, table.shape[1] * table.itemsize))
     table.view(whole_row)[:, 0][rows] = values.view(whole_row)[:, 0]
 
 
 def union_of(parts: Sequence[Array]) -> Array:
-    """Of row numbers. It is ascending, and several times as fast as `np.unique`."""
+    """Of row numbers. It is ascending."""
     joined = np.sort(np.concatenate([np.empty(0, np.int32), *parts]))
     is_first = np.ones(len(joined), bool)
     np.not_equal(joined[1:], joined[:-1], out=is_first[1:])

@@ -45,9 +45,8 @@ class Evaluation:
 
     def answer(self, pull: Pull) -> Push:
         """With large tables, a pull without weights begins an evaluation, and the next ones go on with it."""
-        has_weights = pull.weights is not None and len(pull.weights) > 0
         try:
-            if self._begun and has_weights and pull.weights is not None:
+            if self._begun and pull.weights is not None and len(pull.weights):
                 return Push([], next_indices=self._begun.send(pull.weights))
             self._begun = self._evaluate(pull)
             return Push([], next_indices=next(self._begun))

@@ -5,7 +5,6 @@ multiplication of `scale`. The sum of the iterates is `scale_sum` times what is 
 changes only where the stored weights do.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
 from typing import Any
@@ -28,7 +27,7 @@ from croupier.base.kernels import (
 from croupier.models.blocks import Blocks
 from croupier.optim.base import Optimizer, Penalty, Update, plain_falls, two_slots
 from croupier.step.exchange import Gradient
-from croupier.step.parameters import NotFiniteError, Parameters, take_rows
+from croupier.step.parameters import NotFiniteError, Parameters
 from croupier.step.row_parameters import RowParameters
 
 # Stored weights grow as 1/scale, and the average loses as many digits. The scale follows from the
@@ -70,9 +69,6 @@ class TableParameters(Parameters):
         )
         return pulled
 
-    def pull_slots(self, indices: Array | None) -> Sequence[Array]:
-        return [take_rows(self.slot_blocks, slot, indices) for slot in self.inner_slots]
-
     def _add_values(self, left: Gradient, right: Gradient) -> Gradient:
         places, ours, theirs = self._places, left.indices, right.indices
         if left.slots:
@@ -87,7 +83,8 @@ class TableParameters(Parameters):
         dense = np.zeros(self.blocks.pushed)
         dense[_positions_in(self.blocks, gradient.indices)] = gradient.values
         super().apply(Gradient(dense), rows, update)
-        self._average_slots(gradient, rows, _positions_in(self.slot_blocks, gradient.indices))
+        if gradient.slots:
+            self._average_slots(gradient, rows, _positions_in(self.slot_blocks, gradient.indices))
 
 
 class LazyParameters(TableParameters):
@@ -136,9 +133,8 @@ class LazyParameters(TableParameters):
     def _about_to_step(self, indices: Any, rescales: bool) -> None:
         blocks = self.blocks
         for array in filter(len, (self.weights, self._total, *self.slots.values())):
-            width = (
-                len(array) - (blocks.size - blocks.tabled)
-            ) // blocks.rows  # 1 in a row-wise slot
+            # 1 in a row-wise slot.
+            width = (len(array) - (blocks.size - blocks.tabled)) // blocks.rows
             table = replace(blocks.tables[0], width=width)
             self._about_to_change(array, table, np.arange(blocks.rows) if rescales else indices)
 

@@ -78,7 +78,9 @@ class Parameters:
         return self.weights
 
     def pull_slots(self, indices: Array | None) -> Sequence[Array]:
-        return self.inner_slots
+        if indices is None:
+            return self.inner_slots
+        return [take_rows(self.slot_blocks, slot, indices) for slot in self.inner_slots]
 
     def push_length(self, indices: Array | None) -> int:
         return self.blocks.length_for(indices) - (self.blocks.size - self.blocks.pushed)

@@ -4,7 +4,6 @@ The optimiser's usual rule is applied to the rows that the step has looked up. T
 with their state, as under PyTorch's sparse optimisers. Row numbers always ascend here.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,6 @@ class RowParameters(Parameters):
 
     def pull(self, indices: Array | None) -> Array:
         return take_rows(self.blocks, self.weights, indices)
-
-    def pull_slots(self, indices: Array | None) -> Sequence[Array]:
-        return [take_rows(self.slot_blocks, slot, indices) for slot in self.inner_slots]
 
     def _add_values(self, left: Gradient, right: Gradient) -> Gradient:
         assert left.indices is not None and right.indices is not None

@@ -220,9 +220,8 @@ class Scheduler:
     def raised(self, worker: int, job: int, ticket: int, text: str, now: float) -> list[Effect]:
         if task := self._task(worker, job, ticket):
             self._end_task(task, now)
-            if (
-                self._counts(task) and task.check
-            ):  # the batch is sound, since another has computed it
+            if self._counts(task) and task.check:
+                # The batch is sound, since another has computed it.
                 task.check.failed.add(task.assignment.worker.identity)
                 self._audit(task.assignment.job, now, [task.check])
             elif self._counts(task):

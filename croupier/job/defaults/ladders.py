@@ -42,9 +42,8 @@ def settle(
         if signature.name.family == "mlp" and given.epochs is None and not spec.selects:
             return _network_epochs(step_sizes.completed(spec), NetworkPilot(train, signature))
         is_lazy = parse_optimizer(spec.optimizer, spec.momentum).is_lazy(1)
-        if (
-            signature.name.rank
-        ):  # a small sample has too few rows of each value to learn its factors
+        if signature.name.rank:
+            # A small sample has too few rows of each value to learn its factors.
             is_piloted = 2 * sample_size(train, signature) >= len(train)
         else:
             is_piloted = signature.is_linear and signature.description.is_table

@@ -87,9 +87,8 @@ class TorchModel(Model):
         self._batches = self._evaluations = 0
         # A counter may take effect at any batch, so code that keeps one has every batch replayed.
         self._keeps_counter = False
-        self._hidden_state = (
-            ""  # what a replay has found. A task that is tried again must fail too.
-        )
+        # What a replay has found. A task that is tried again must fail too.
+        self._hidden_state = ""
 
     def _bind(self, user: UserModel) -> None:
         runtime, context, objective = self._runtime, self.context, user.objective
@@ -250,9 +249,8 @@ class TorchModel(Model):
         self, weights: Array, rows: Rows, steps: int, numbers: Array, test_rows: int
     ) -> MetricSums:
         shares = np.ones(len(rows)) if rows.weights is None else rows.weights
-        if (
-            self.signature.classes and not self._loader
-        ):  # a label that training never saw has no loss
+        if self.signature.classes and not self._loader:
+            # A label that training never saw has no loss.
             shares = shares * (self.signature.test_targets(rows.labels) != UNSEEN)
         compute = partial(self._evaluate, weights, self._to_score(rows, steps))
         follows_training = self._mode.startswith("train")
