@@ -15,6 +15,7 @@ from croupier.rpc.codec import decode_state, encode_state
 from croupier.rpc.frames import Payload
 from croupier.step.replica import Replica
 from croupier.training.attachments import Attachments
+from croupier.training.leases import borrow, give_back
 from croupier.training.state import Phase, Training
 from croupier.v1.worker_pb2 import FromWorker, ToWorker
 
@@ -40,7 +41,7 @@ class Leases:
     ) -> tuple[FromWorker, list[Array]]:
         began = perf_counter()
         training = self._training = self._training or Training(self._plan, Attachments(data))
-        training.borrow(decode_state(task.text, payload), replica.model)
+        borrow(training, decode_state(task.text, payload), replica.model)
         reply = FromWorker(kind=FromWorker.ANSWER, job=task.job, ticket=task.ticket)
         seconds_before, self._serving = training.record.train_seconds, True
         try:
@@ -50,7 +51,7 @@ class Leases:
         finally:
             self._serving = False
         reply.step_seconds = training.record.train_seconds - seconds_before
-        reply.text, parts = encode_state(training.give_back())
+        reply.text, parts = encode_state(give_back(training))
         reply.compute_seconds = perf_counter() - began
         return reply, parts
 

@@ -1,4 +1,4 @@
-"""Turns a job's weights into the model that it delivers."""
+"""Turns a job's weights into the model that it delivers, and the state that another can go on from."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from croupier.base.arrays import Array
 from croupier.base.tensorfile import Bundle
 from croupier.job.keywords import read_keywords
 from croupier.models.signature import Signature
+from croupier.orders import order_kind
 from croupier.training.state import Training
 
 
@@ -22,6 +23,24 @@ def unfinished_bundle(training: Training, state: str, step: int, weights: Array)
     model = _bundle(training, step, weights)
     model.facts["unfinished"] = {"state": state, "step": step, "steps": training.plan.steps}
     return model
+
+
+def final_state(training: Training) -> Bundle:
+    """What `--init` goes on from, and what `--record-order` needs of a held order."""
+    plan, parameters = training.plan, training.parameters
+    settled = replace(plan, signature=training.signature, whole_columns=None).to_bundle()
+    step, weights = training.kept() or (training.step, parameters.iterate())
+    tensors = settled.tensors | parameters.slots | {"weights": weights}
+    if plan.spec.record_order and order_kind(plan.spec.order).holder:
+        epochs = range(-(-training.step // plan.geometry.steps_per_epoch))
+        tensors["sequences"] = np.stack([training.sequences(epoch) for epoch in epochs])
+    facts = {
+        "steps": training.earlier_steps + step,
+        "layout": parameters.blocks.to_json(),
+        "best": training.kept_metrics,
+        "updates": training.earlier_updates + training.step,
+    }
+    return Bundle(tensors, settled.facts | facts)
 
 
 def _bundle(training: Training, step: int, weights: Array) -> Bundle:

@@ -17,12 +17,7 @@ from safetensors import SafetensorError, safe_open
 from croupier.base.arrays import Array
 from croupier.base.environment import blas_class
 from croupier.base.formats import NewerFormatError, check_format
-from croupier.base.tensorfile import (
-    Bundle,
-    read_bundle,
-    sync,
-    write_bundle,
-)
+from croupier.base.tensorfile import Bundle, read_bundle, sync, write_bundle
 from croupier.errors import StorageError
 from croupier.job.plan import Plan
 from croupier.training.arithmetic import planning_reaches_weights
@@ -50,7 +45,7 @@ def _step_of(checkpoint: Path) -> int:
     return int(step) if step.isdecimal() else 0
 
 
-def _first_answers(snapshot: Bundle) -> dict[str, int]:
+def first_answers(snapshot: Bundle) -> dict[str, int]:
     return dict(snapshot.facts.get("ledger", {}).get("first_answers", {}))
 
 
@@ -115,7 +110,7 @@ class JobFolder:
         path = self.path / f"checkpoint-{snapshot.facts['step']:016d}.safetensors"
         write_bundle(path, "checkpoint", snapshot)
         saved = self._checkpoints()
-        kept = fallback_steps(list(map(_step_of, saved)), _first_answers(snapshot).values())
+        kept = fallback_steps(list(map(_step_of, saved)), first_answers(snapshot).values())
         for old in saved[_CHECKPOINTS_KEPT:]:
             if _step_of(old) not in kept:
                 old.unlink()
@@ -131,7 +126,7 @@ class JobFolder:
         for path in self._checkpoints():
             try:
                 snapshot = read_bundle(path, "checkpoint")
-                if not roster.distrusts(_first_answers(snapshot)):
+                if not roster.distrusts(first_answers(snapshot)):
                     return snapshot
                 del snapshot
                 path.unlink()

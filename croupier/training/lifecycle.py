@@ -21,7 +21,8 @@ from croupier.job.plan import Plan
 from croupier.job.spec import JobSpec
 from croupier.training.arithmetic import describe_mix
 from croupier.training.attachments import AttachmentFiles, Attachments, make_plan
-from croupier.training.delivery import model_bundle, unfinished_bundle
+from croupier.training.checkpoints import begin_snapshot, restore
+from croupier.training.delivery import final_state, model_bundle, unfinished_bundle
 from croupier.training.folder import REPORT, REPORT_FORMAT, STATE, STATE_KIND, JobFolder
 from croupier.training.state import Phase, Training
 from croupier.training.warnings import audit_warnings, warnings
@@ -62,7 +63,7 @@ class Lifecycle:
             except StorageError as error:
                 log.warning("%s. A worker will send the frozen tensors again", error)
                 self.training.lacks_frozen = True
-        self.training.restore(snapshot)
+        restore(self.training, snapshot)
 
     def take_checkpoint(self) -> Callable[[], None]:
         """Fixes the state, between two updates. The function that it returns is slow, and writes it."""
@@ -70,7 +71,7 @@ class Lifecycle:
         self.checkpoint_due = began + _CHECKPOINT_EVERY_S
         if training.phase is Phase.INITIALISE or training.step == self._saved_step:
             return lambda: None
-        finish_snapshot = training.begin_snapshot()
+        finish_snapshot = begin_snapshot(training)
 
         def write() -> None:
             try:
@@ -92,7 +93,7 @@ class Lifecycle:
         """Slow. Returns the weights' hash. The report is written last."""
         model = model_bundle(self.training)
         write_bundle(self.folder.path / MODEL, KIND, model)
-        write_bundle(self.folder.path / STATE, STATE_KIND, self.training.final_state())
+        write_bundle(self.folder.path / STATE, STATE_KIND, final_state(self.training))
         self._write_report(digest := weights_sha256(model.tensors))
         return digest
 

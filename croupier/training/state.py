@@ -5,7 +5,7 @@ computed next, and takes the results. It neither knows nor cares who computes th
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from enum import Enum
 from math import fsum, isfinite
 from time import perf_counter
@@ -20,7 +20,6 @@ from croupier.base.tensorfile import Bundle
 from croupier.data.splits import Split
 from croupier.errors import DivergedError, InputError, JobFailedError
 from croupier.job.plan import Plan
-from croupier.models.base import Model
 from croupier.models.blocks import UNUSED_STEPS, Blocks
 from croupier.models.metrics import Metrics, mean_loss, read_metrics
 from croupier.models.signature import Signature
@@ -95,7 +94,7 @@ class Training:
         self._place = place
         self._order = plan.order()
         # The step and weights of the last good evaluation, to deliver if the job diverges.
-        self._last_good: tuple[int, Array] | None = None
+        self.last_good_evaluation: tuple[int, Array] | None = None
         # Under local steps, the job's own optimiser runs on the workers.
         self._optimizer = (
             outer_sgd(plan.spec.outer_momentum or 0) if plan.local_steps else plan.optimizer
@@ -130,22 +129,23 @@ class Training:
         limits.check("bytes in the model", weights.nbytes, limits.MODEL_BYTES)
         if not np.isfinite(weights[: blocks.trained]).all():
             raise JobFailedError("the model's first weights hold NaN or infinity")
-        if earlier and (differing := set(self._stored_blocks(earlier)) ^ set(blocks)):
+        if earlier and (differing := set(self.stored_blocks(earlier)) ^ set(blocks)):
             raise InputError(
                 "--init: that model's tensors differ from this one's in name or shape, or in the "
                 f"values of those that are frozen: see {max(each.name for each in differing)}"
             )
-        if earlier and self._stored_blocks(earlier) != blocks:
+        if earlier and self.stored_blocks(earlier) != blocks:
             raise InputError("--init: that model has its tensors in another order than this one")
         self.traits, self.frozen = first.traits, first.frozen
-        self._hold(blocks, earlier.tensors["weights"] if earlier else weights)
+        self.hold(blocks, earlier.tensors["weights"] if earlier else weights)
         self.phase = Phase.STEP
 
-    def _stored_blocks(self, stored: Bundle) -> Blocks:
+    def stored_blocks(self, stored: Bundle) -> Blocks:
         """A built-in model's follow from the plan, and format 1 did not mark its table."""
         return self.plan.blocks or Blocks.from_json(stored.facts["layout"])
 
-    def _hold(self, blocks: Blocks, weights: Array) -> None:
+    def hold(self, blocks: Blocks, weights: Array) -> None:
+        """Makes the parameters, from a copy of these weights."""
         plan, earlier = self.plan, self._attachments.init
         kind = parameters_class(blocks, self._optimizer, plan.l2)
         # No worker maps a table, and look-ups are slower in shared memory, which has no huge pages.
@@ -253,7 +253,7 @@ class Training:
         if self._best_weights is not None and selection.best is metrics:
             self._best_weights[:] = self.parameters.result()
         if weights is not None and loss <= self._starting_loss:
-            self._last_good = (
+            self.last_good_evaluation = (
                 self.step,
                 weights.copy() if weights is self.parameters.weights else weights,
             )
@@ -275,19 +275,20 @@ class Training:
 
     def delivered(self) -> tuple[int, Array]:
         """The step and weights that the job would deliver if it ended now."""
-        return self._kept() or (self.step, self.parameters.result())
+        return self.kept() or (self.step, self.parameters.result())
 
     @property
-    def _kept_metrics(self) -> Metrics | None:
+    def kept_metrics(self) -> Metrics | None:
         return self.selection.best if self.plan.spec.keep_best else None
 
-    def _kept(self) -> tuple[int, Array] | None:
-        if self._best_weights is None or not self._kept_metrics:
+    def kept(self) -> tuple[int, Array] | None:
+        """Under --keep-best: the step and weights of the best evaluation."""
+        if self._best_weights is None or not self.kept_metrics:
             return None
-        return int(self._kept_metrics["step"]), self._best_weights
+        return int(self.kept_metrics["step"]), self._best_weights
 
     def delivered_metrics(self) -> Metrics:
-        last, best = self.history[-1], self._kept_metrics
+        last, best = self.history[-1], self.kept_metrics
         return {name: last[name] for name in _COSTS if name in last} | best if best else last
 
     def ending(self) -> str:
@@ -327,15 +328,15 @@ class Training:
         """The step and weights to deliver for a job that fails or is cancelled."""
         if self.phase is Phase.INITIALISE:
             return None
-        if kept := self._kept():
+        if kept := self.kept():
             return kept
-        if diverged and (self._last_good or not self.loss <= 2 * self._starting_loss):
-            return self._last_good
+        if diverged and (self.last_good_evaluation or not self.loss <= 2 * self._starting_loss):
+            return self.last_good_evaluation
         if diverged and self.phase is not Phase.STEP:  # the evaluation condemned these weights
             return None
         weights = self.parameters.result()
         finite = np.isfinite(weights[: self.parameters.blocks.trained]).all()
-        return (self.step, weights) if finite else self._last_good
+        return (self.step, weights) if finite else self.last_good_evaluation
 
     def position(self) -> str:
         evaluating = self.phase is not Phase.STEP
@@ -343,121 +344,28 @@ class Training:
 
     def arrays(self) -> dict[str, Array]:
         """The live arrays that the next step depends on, but for the order's."""
-        published = {"published": self.published.weights} if self.published else {}
-        return self._own_arrays() | published
+        arrays = dict(self.parameters.state())
+        if self._best_weights is not None:
+            arrays["best"] = self._best_weights
+        if self.published:
+            arrays["published"] = self.published.weights
+        return arrays
 
-    def _own_arrays(self) -> dict[str, Array]:
-        best = {} if self._best_weights is None else {"best": self._best_weights}
-        return self.parameters.state() | best
-
-    def _position(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
+        """What the next step depends on, besides arrays."""
         return {"step": self.step, "phase": self.phase.name, "selection": asdict(self.selection)}
 
-    def _load(self, state: Bundle) -> None:
+    def load(self, state: Bundle) -> None:
+        """Goes on from another's `arrays`, `facts` and order, as a checkpoint or a lease holds them."""
         tensors, step, phase = state.tensors, state.facts["step"], state.facts["phase"]
         self.selection = Selection(**state.facts.get("selection", {}))
-        for name, array in self._own_arrays().items():
-            array[:] = tensors[name]
-        if self.published:
+        if self.published:  # a pull on its way may still be reading the old ones
             self.published.weights, self.published.change = tensors["published"].copy(), None
+        for name, array in self.arrays().items():
+            array[:] = tensors[name]
         self.sequences.restore(tensors)
         self.step, self.phase, self._unsummarised = step, Phase[phase], None
         self.parameters.steps = self.plan.geometry.rounds_before(step, self.plan.local_steps or 1)
-
-    def snapshot(self) -> Bundle:
-        """A copy for a checkpoint. Taking it changes nothing, not even the lazy form of the weights."""
-        return self.begin_snapshot()()
-
-    def begin_snapshot(self) -> Callable[[], Bundle]:
-        """What it returns gives the snapshot of this moment. That may be slow, and steps may go on."""
-        live = self.parameters.state()
-        tensors = {name: array.copy() for name, array in self.arrays().items() if name not in live}
-        tensors |= self.sequences.state()
-        copy_parameters = self.parameters.begin_copy()
-        # "layout" and "ledger" are format 1's names for the blocks and the record.
-        facts = self._position() | {
-            "layout": self.parameters.blocks.to_json(),
-            "traits": asdict(self.traits),
-            "has_frozen": bool(self.frozen) or self.lacks_frozen,
-            "history": list(self.history),
-            "ledger": asdict(self.record),
-        }
-        return lambda: Bundle(copy_parameters() | tensors, facts)
-
-    def restore(self, snapshot: Bundle) -> None:
-        tensors, facts = snapshot.tensors, snapshot.facts
-        self._hold(self._stored_blocks(snapshot), tensors["weights"])
-        self._load(snapshot)
-        self.history, self.traits = (
-            list(facts["history"]),
-            Traits.from_dict(facts.get("traits", {})),
-        )
-        self.loss = self.history[-1]["objective"] if self.history else 0.0
-        # Format 1 lacks the first penalty, for which that of these weights stands in.
-        self.record = replace(self.record, **{"rounds": self.step} | facts["ledger"])
-
-    def lend(self) -> Bundle:
-        """What a lease takes to a worker. The arrays are the live ones."""
-        reference = {} if self.reference is None else {"reference": self.reference}
-        return self._lease_state(reference, earlier_updates=self.earlier_updates)
-
-    def borrow(self, lent: Bundle, model: Model) -> None:
-        """On a worker: takes the place of the master's state, with no metrics so far."""
-        if self.phase is Phase.INITIALISE:
-            self._hold(model.blocks, lent.tensors["weights"])
-            self.traits = model.traits
-        self._take_lease_state(lent)
-        self.history, self._last_good = [], None
-        self.reference = lent.tensors.get("reference")
-        self.earlier_updates = lent.facts["earlier_updates"]
-        self.record = RunRecord(**lent.facts["record"])
-
-    def give_back(self) -> Bundle:
-        good_step, good = self._last_good or (None, None)
-        return self._lease_state(
-            {} if good is None else {"good": good}, history=self.history, good=good_step
-        )
-
-    def take_back(self, returned: Bundle) -> None:
-        """On the master: goes on from where a lease has ended."""
-        self._take_lease_state(returned)
-        theirs = RunRecord(**returned.facts["record"])
-        self.record.rounds, self.record.first_loss = self.record.rounds + 1, theirs.first_loss
-        for metrics in returned.facts["history"]:
-            costs = {
-                "bytes_moved": self.record.bytes_moved,
-                "bytes_exchanged": self.record.bytes_exchanged,
-            }
-            self.history.append(metrics | costs)
-            self.record.bytes_moved = 0
-        if "good" in returned.tensors:
-            self._last_good = returned.facts["good"], returned.tensors["good"].copy()
-
-    def _lease_state(self, tensors: dict[str, Array], **facts: Any) -> Bundle:
-        record = asdict(replace(self.record, environments=[], first_answers={}))
-        facts |= self._position() | {"loss": self.loss, "record": record}
-        return Bundle(self.arrays() | self.sequences.state() | tensors, facts)
-
-    def _take_lease_state(self, state: Bundle) -> None:
-        self._load(state)
-        self.loss = state.facts["loss"]
-
-    def final_state(self) -> Bundle:
-        """What `--init` goes on from, and what `--record-order` needs of a held order."""
-        settled = replace(self.plan, signature=self.signature, whole_columns=None)
-        plan, spec = settled.to_bundle(), self.plan.spec
-        step, weights = self._kept() or (self.step, self.parameters.iterate())
-        tensors = plan.tensors | self.parameters.slots | {"weights": weights}
-        if spec.record_order and order_kind(spec.order).holder:
-            epochs = range(-(-self.step // self.plan.geometry.steps_per_epoch))
-            tensors["sequences"] = np.stack(list(map(self.sequences, epochs)))
-        facts = {
-            "steps": self.earlier_steps + step,
-            "layout": self.parameters.blocks.to_json(),
-            "best": self._kept_metrics,
-        }
-        facts["updates"] = self.earlier_updates + self.step
-        return Bundle(tensors, plan.facts | facts)
 
 
 def _held_sequences(plan: Plan, attachments: Attachments) -> HeldSequences:

@@ -15,6 +15,7 @@ from croupier.rpc.codec import decode_push, decode_returned_lease, encode_pull, 
 from croupier.rpc.frames import Payload, frames
 from croupier.step.exchange import ONE_SHARD, Kind, Pull
 from croupier.step.tree import ROOT, TreeSum, tree_of
+from croupier.training.leases import lend, take_back
 from croupier.training.roster import Roster
 from croupier.training.state import Round, Training
 from croupier.v1.worker_pb2 import FromWorker, ToWorker
@@ -113,7 +114,7 @@ class RunningJob:
         return frames(message, parts)
 
     def _lease(self, task: Compute, peer: Peer) -> tuple[ToWorker, Sequence[Array]]:
-        step, (text, state) = self._round.step, encode_state(self.training.lend())
+        step, (text, state) = self._round.step, encode_state(lend(self.training))
         peer.task = task, Pull(Kind.LEASE, step, (ROOT,)), None
         message = ToWorker(kind=ToWorker.LEASE, step=step, nodes=[ROOT], text=text)
         message.lease_steps = task.lease_steps
@@ -208,7 +209,7 @@ class RunningJob:
         training = self.training
         if returned := self._returned:
             self._returned = None
-            return partial(training.take_back, returned), training.parameters.blocks.size
+            return partial(take_back, training, returned), training.parameters.blocks.size
         total, loss = self._sum.take_total(), self._loss / self._tree.all.bit_count()
         if self._stepping:
             touched = training.parameters.updated_by(total)

@@ -74,11 +74,12 @@ class AuditedTraining(Training):
         super().apply(gradient, loss, rows, update)
         self._book(gradient.uses, before)
 
-    def take_back(self, returned):
+    def load(self, state):
         before = self.step
-        super().take_back(returned)
-        self._book(returned.facts["uses"], before)
-        self.leases += 1
+        super().load(state)
+        if "ledger" not in state.facts:  # a lease, and not a checkpoint
+            self._book(state.facts["uses"], before)
+            self.leases += 1
 
     def _book(self, uses, before):
         steps = range(before, self.step)

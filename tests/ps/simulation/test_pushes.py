@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from croupier.training.checkpoints import begin_snapshot
 from croupier.v1.worker_pb2 import FromWorker
 from tests.ps.simulation.recipes import plain
 
@@ -98,7 +99,7 @@ def test_misshapen_first_weights(world, fields):
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_not_finite(world, path, value, optimizer):
     run, links = at_step_five(world, path, optimizer=optimizer, average=True)
-    before = run.job.training.snapshot().tensors
+    before = begin_snapshot(run.job.training)().tensors
 
     def spoil(push):
         if slots := run.job.peers[links[1].id].task[2]:
@@ -109,7 +110,7 @@ def test_not_finite(world, path, value, optimizer):
     links[1].tamperings.append(spoil)
     world.finish()
     assert "at step 5 " in run.failure and "finite" in run.failure
-    for name, tensor in run.job.training.snapshot().tensors.items():
+    for name, tensor in begin_snapshot(run.job.training)().tensors.items():
         assert tensor.tobytes() == before[name].tobytes()
 
 

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from croupier.step.tree import TreeSum
+from croupier.training import checkpoints
 from croupier.training.roster import Roster
 from croupier.training.state import Training
 from ps.driver import checksums, running_job
@@ -80,24 +81,24 @@ def shares_one_push_buffer(monkeypatch):
 
 
 def forgets_the_optimiser_on_restart(monkeypatch):
-    restore = Training.restore
+    restore = checkpoints.restore
 
-    def forgetful(self, snapshot):
-        restore(self, snapshot)
-        for slot in self.parameters.slots.values():
+    def forgetful(training, snapshot):
+        restore(training, snapshot)
+        for slot in training.parameters.slots.values():
             slot[:] = 0
 
-    monkeypatch.setattr(Training, "restore", forgetful)
+    monkeypatch.setattr(checkpoints, "restore", forgetful)
 
 
 def forgets_the_optimiser_after_a_lease(monkeypatch):
-    take_back = Training.take_back
+    take_back = running_job.take_back
 
-    def forgetful(self, returned):
-        returned.tensors.update(self.parameters.slots)
-        take_back(self, returned)
+    def forgetful(training, returned):
+        returned.tensors.update(training.parameters.slots)
+        take_back(training, returned)
 
-    monkeypatch.setattr(Training, "take_back", forgetful)
+    monkeypatch.setattr(running_job, "take_back", forgetful)
 
 
 def rounds_only_what_is_pushed(monkeypatch):

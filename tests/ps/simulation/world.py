@@ -20,6 +20,8 @@ from croupier.job.scheduling import Scheduling
 from croupier.models.base import ModelSetup
 from croupier.rpc.frames import Assembler
 from croupier.step.tree import tree_of
+from croupier.training import checkpoints
+from croupier.training.folder import first_answers
 from croupier.training.roster import Roster
 from croupier.training.state import Phase
 from croupier.v1.worker_pb2 import Crash, FromWorker, Hello, Ready, Segment, ToWorker
@@ -371,7 +373,7 @@ class World(ExitStack):
     def checkpoint(self):
         for run in self.runs:
             if run.failure is None and run.job.training.phase is not Phase.INITIALISE:
-                run.checkpoints.append(run.job.training.snapshot())
+                run.checkpoints.append(checkpoints.begin_snapshot(run.job.training)())
 
     def restart_master(self):
         links, self.links = self.links, {}
@@ -422,12 +424,10 @@ class World(ExitStack):
         shared = SharedWeights(run.shared and plan.exchanges_whole_vectors)
         training = AuditedTraining(run.recipe, shared.place, run.applied)
         run.checkpoints = [
-            each
-            for each in run.checkpoints
-            if not run.roster.distrusts(each.facts["ledger"]["first_answers"])
+            each for each in run.checkpoints if not run.roster.distrusts(first_answers(each))
         ]
         if run.checkpoints:
-            training.restore(run.checkpoints[-1])
+            checkpoints.restore(training, run.checkpoints[-1])
         del run.applied[training.step :]
         run.job = RunningJob(
             handle,
