@@ -38,6 +38,7 @@ class Tables:
             self._weights.append((state[block.name], first))
             self._first_rows[block.name], row = np.int32(row), row + block.shape[0]
         page_out(self._first)
+        self._first_was_read = False
         self._recorder: Recorder | None = None
         # By width: the rows that have been pulled, or None for all, and their values.
         self._pulled: dict[int, tuple[Array | None, Array]] = {}
@@ -53,7 +54,7 @@ class Tables:
         """The first weights, given those of the other blocks."""
         if not self.blocks.tables:
             return others.copy()
-        self._first[self.blocks.tabled :] = others
+        self._first[self.blocks.tabled :], self._first_was_read = others, True
         return self._first
 
     def rows_for(self, run: Callable[[], object]) -> Array:
@@ -75,6 +76,9 @@ class Tables:
         blocks, self._looked_up = self.blocks, []
         if not blocks.tables:
             return weights
+        if self._first_was_read:  # to be sent to the master, which paged it all in
+            page_out(self._first)
+            self._first_was_read = False
         if held is None:
             self._pulled = {each.width: (None, each.of(weights)) for each in blocks.tables}
             return weights[blocks.tabled :]

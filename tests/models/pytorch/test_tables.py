@@ -227,8 +227,9 @@ def test_a_cluster_gives_the_same_bits_and_moves_only_rows(tmp_path):
             )
         cluster.client.submit((X, Y), name="large", model=model, **common | large)
         cluster.await_step("large", 100)
-        processes = psutil.Process(cluster.workers["worker-1"].pid).children(recursive=True)
-        private = max(each.memory_full_info().uss for each in processes)
+        # Of every worker, since any may be the one that sent the first weights.
+        workers = [psutil.Process(each.pid) for each in cluster.workers.values()]
+        private = max(x.memory_full_info().uss for each in workers for x in each.children(True))
         cluster.workers["worker-0"].kill()
         cluster.master.kill()
         cluster.master.wait()
