@@ -96,14 +96,16 @@ class Driver:
     def add(self, job: RunningJob, scheduling: Scheduling) -> None:
         """Has the workers load it."""
         self.jobs[job.handle] = job
-        plan, roster = job.training.plan, job.roster
-        sampling = Sampling(scheduling.audit, plan.spec.selects, not plan.blocks, job.handle)
-        # A local run may have been begun without --one-arithmetic, or by `--workers 0`.
-        begun = roster.arithmetic or next(iter(job.training.record.arithmetic_classes), "")
-        kept = begun * scheduling.one_arithmetic, roster.example
-        rules = WorkerRules(dict(roster.dropped), scheduling.one_arithmetic, *kept)
-        shape = plan.geometry, job.training.step, job.spreading(), sampling, rules
-        self._carry_out(self._scheduler.job_added(job.handle, job.name, *shape, self._host.now()))
+        plan, step, now = job.training.plan, job.training.step, self._host.now()
+        sampling = Sampling(
+            scheduling.audit, plan.spec.selects, runs_user_code=not plan.blocks, seed=job.handle
+        )
+        rules = _rules_for(job, scheduling.one_arithmetic)
+        self._carry_out(
+            self._scheduler.job_added(
+                job.handle, job.name, plan.geometry, step, job.spreading, sampling, rules, now
+            )
+        )
         if not self._ticking:
             self._tick()
 
@@ -207,8 +209,11 @@ class Driver:
             if job is None:
                 raise
             self.end(job, error)
-            task = worker, job.handle, message.ticket
-            self._carry_out(self._scheduler.answered(*task, NO_WORK, self._host.now()))
+            self._free(worker, job.handle, message.ticket)
+
+    def _free(self, worker: int, job: int, ticket: int) -> None:
+        """Ends a task whose job has ended."""
+        self._carry_out(self._scheduler.answered(worker, job, ticket, NO_WORK, self._host.now()))
 
     def _answered(
         self,
@@ -233,8 +238,8 @@ class Driver:
             if machine := job.peers[worker].machine:
                 job.peers[worker].machine = None
                 self._record_machine(job, self.workers[worker].name, *machine)
-            answer = job.first_work, self._host.now(), job.checksum
-            effects = scheduler.answered(worker, handle, ticket, *answer)
+            now = self._host.now()
+            effects = scheduler.answered(worker, handle, ticket, job.first_work, now, job.checksum)
         self._carry_out(effects)
 
     def _record_machine(
@@ -250,19 +255,21 @@ class Driver:
     def _loaded(self, worker: int, job: RunningJob, message: FromWorker) -> None:
         connection, ready, record = self.workers[worker], message.ready, job.training.record
         now, refusal = self._host.now(), message.text
-        if message.kind == FromWorker.READY and not (
-            refusal := record.refusal(ready.model_version, ready.digests)
-        ):
-            connection.shared_memory = ready.shared_memory
-            environment = connection.environment | dict(ready.libraries)
-            machine = describe_machine(job.training.plan, environment, ready.arithmetic)
-            job.peers[worker] = Peer(machine, ready.shared_memory)
-            job.on_loaded(ready.model_bytes)
-            able = ready.holds_all_rows, machine[1]
-            self._carry_out(self._scheduler.loaded(worker, job.handle, *able, now))
+        if message.kind == FromWorker.READY:
+            refusal = record.refusal(ready.model_version, ready.digests)
+        if refusal or message.kind != FromWorker.READY:
+            broken = message.kind == FromWorker.BROKEN
+            self._carry_out(self._scheduler.refused(worker, job.handle, refusal, broken, now))
             return
-        broken = message.kind == FromWorker.BROKEN
-        self._carry_out(self._scheduler.refused(worker, job.handle, refusal, broken, now))
+        connection.shared_memory = ready.shared_memory
+        environment, arithmetic = describe_machine(
+            job.training.plan, connection.environment | dict(ready.libraries), ready.arithmetic
+        )
+        job.peers[worker] = Peer((environment, arithmetic), ready.shared_memory)
+        job.on_loaded(ready.model_bytes)
+        self._carry_out(
+            self._scheduler.loaded(worker, job.handle, ready.holds_all_rows, arithmetic, now)
+        )
 
     def _unloaded(self, worker: int, job: RunningJob | None, message: FromWorker) -> None:
         if job and message.masters_rows_damaged:
@@ -303,9 +310,8 @@ class Driver:
                 outbox.put(job.pull_for(effect))
             elif isinstance(effect, Apply) and job:
                 self._apply(job, effect)
-            elif isinstance(effect, Compute):  # the job has ended, which must free the worker
-                task = effect.worker, effect.job, effect.ticket
-                self._carry_out(self._scheduler.answered(*task, NO_WORK, self._host.now()))
+            elif isinstance(effect, Compute):
+                self._free(effect.worker, effect.job, effect.ticket)
             elif isinstance(effect, Unload):
                 self._tell(effect.worker, ToWorker(kind=ToWorker.CLOSE, job=effect.job))
             elif isinstance(effect, Load) and job:
@@ -319,7 +325,7 @@ class Driver:
                 raise
             self.end(job, error)
             if isinstance(effect, Compute):
-                self._perform(effect)
+                self._free(effect.worker, effect.job, effect.ticket)
 
     def _perform_finding(self, job: RunningJob, effect: Effect) -> None:
         """The effects of audits and arithmetic classes."""
@@ -346,6 +352,15 @@ class Driver:
         if outbox := connection.job_outboxes.pop(message.job, None):
             outbox.superseded = True
         connection.outbox.put(frames(message, ()))
+
+
+def _rules_for(job: RunningJob, one_arithmetic: bool) -> WorkerRules:
+    roster = job.roster
+    if not one_arithmetic:
+        return WorkerRules(roster.dropped)
+    # A local run may have been begun without --one-arithmetic, or by `--workers 0`.
+    begun_in = roster.arithmetic or next(iter(job.training.record.arithmetic_classes), "")
+    return WorkerRules(roster.dropped, one_arithmetic, begun_in, roster.example)
 
 
 def _opening(job: RunningJob, ticket: int) -> ToWorker:

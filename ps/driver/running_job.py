@@ -81,12 +81,9 @@ class RunningJob:
     waiting_for_update: list[Callable[[], object]] | None = None
 
     def __post_init__(self) -> None:
-        plan, refusal = self.training.plan, "as --spread always asks" * self.always_spread
+        plan, refusal = self.training.plan, "as --spread always asks" if self.always_spread else ""
         self._tree = tree_of(plan.spec.shards)
-        self._spreading = Spreading(refusal, len(plan.round_at(0)))
-
-    def spreading(self) -> Spreading:
-        return self._spreading
+        self.spreading = Spreading(refusal, len(plan.round_at(0)))
 
     def open_round(self) -> Round | None:
         if round := self.training.next_round():
@@ -94,7 +91,7 @@ class RunningJob:
             self._stepping = round.kind is Kind.GRADIENT
             self._has_table = self._stepping and bool(self.training.parameters.blocks.tables)
             if self._has_table and self.training.parameters.blocks.has_large_tables:
-                self._spreading.refusal = "since its tables are too large to lease"
+                self.spreading.refusal = "since its tables are too large to lease"
             adding: Any = self.training.add if self._stepping else add
             root = self._tree.leaves if round.kind in ONE_SHARD else ROOT
             self._sum = TreeSum(self._tree, adding, root)
@@ -218,12 +215,8 @@ class RunningJob:
 
     def count_time(self, round: Apply, now: float) -> None:
         """Books the round that has just been applied, if it took steps."""
-        steps, record, audit = (
-            self.training.step - self._round.step,
-            self.training.record,
-            round.audit,
-        )
-        if audit:
+        steps, record = self.training.step - self._round.step, self.training.record
+        if audit := round.audit:
             record.audits += audit.completed
             record.audits_given_up += not audit.completed
             record.audited_steps += steps

@@ -1,8 +1,8 @@
 """The master's decisions: which worker computes which shards. It sees no tensor, clock, thread or disk.
 
 Each public method of `Scheduler` is an event, which takes the time and returns effects, or a query,
-which returns a copy. Nothing else reaches its state, and it calls nothing back. `state.TRANSITIONS`
-lists the states of a job and of an assignment, and what moves them.
+which returns a copy. Nothing else reaches its state, and it calls nothing back. The tables
+in `state` list the states of a job and of an assignment, and what moves them.
 
 A job advances in rounds, and a round ends when every shard has an answer. Three rules make the result
 independent of who answered, and when:

@@ -1,6 +1,7 @@
 """What the scheduler remembers. None of it outlives the master."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Literal
@@ -10,7 +11,7 @@ from croupier.step.position import describe_position
 from croupier.step.tree import Tree
 from ps.machine.sampling import Sampling
 from ps.machine.spreading import NO_WORK, Spreading, Work
-from ps.machine.verdicts import Identity
+from ps.machine.verdicts import Identity, differ
 
 
 class JobState(StrEnum):
@@ -76,6 +77,10 @@ class Worker:
     def identity(self) -> Identity:
         return Identity(self.name, self.instance)
 
+    @property
+    def is_loading(self) -> bool:
+        return any(each.state is AssignmentState.LOADING for each in self.assignments)
+
 
 @dataclass(eq=False, slots=True)
 class Assignment:
@@ -121,6 +126,14 @@ class Check:
     failed: set[Identity] = field(default_factory=set)  # to give one
     is_settled: bool = False
 
+    @property
+    def is_disputed(self) -> bool:
+        return differ(self.answers)
+
+    @property
+    def was_repeated(self) -> bool:
+        return sum(map(len, self.answers.values())) > 1
+
 
 @dataclass(eq=False, slots=True)
 class Audit:
@@ -158,12 +171,17 @@ class Task:
     sent_at: float
     check: Check | None = None  # if it is a repeat
 
+    @property
+    def lone_shard(self) -> int:
+        """Its shard if it has just one, or else -1."""
+        return self.shards.bit_length() - 1 if self.shards.bit_count() == 1 else -1
+
 
 @dataclass(frozen=True)
 class WorkerRules:
     """Which workers a job must not use."""
 
-    dropped: dict[str, str] = field(default_factory=dict)  # why, by name
+    dropped: Mapping[str, str]  # why, by name. It is the job's roster that keeps them.
     one_arithmetic: bool = False
     # Under that, once the job has begun: its class, and the name of a worker that had it.
     arithmetic: str = ""
@@ -225,6 +243,11 @@ class ScheduledJob:
     @property
     def refused_by_all(self) -> bool:
         return bool(self.assignments) and all(each.refusal for each in self.assignments.values())
+
+    @property
+    def last_unaffected_step(self) -> int:
+        """Of the checkpoints that the open round's answers cannot reach. An evaluation takes no step."""
+        return self.step - 1 if self.is_evaluating else self.step
 
     def position(self) -> str:
         return describe_position(self.step, self.steps_per_epoch, self.is_evaluating)

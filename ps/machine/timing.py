@@ -3,7 +3,7 @@
 Nothing here declares a worker dead. A wrong verdict costs some work done twice, and no more.
 """
 
-from statistics import median
+from statistics import median_low
 
 from croupier.step.exchange import Kind
 from ps.machine.state import Assignment, AssignmentState, OpenRound, ScheduledJob
@@ -58,7 +58,7 @@ def find_stragglers(job: ScheduledJob, now: float) -> list[tuple[Assignment, flo
         load, load_without = -(-shards // able), -(-shards // (able - 1))
         # The lower median, so that of two workers the slow one is held against the fast one.
         full_loads = [_task_s(s, now) * load / (s.shards.bit_count() or load) for s in timed]
-        usual_s = median(sorted(full_loads)[: (len(full_loads) - 1) | 1])
+        usual_s = median_low(full_loads)
         for each in holders:
             if not _task_s(each, now):
                 continue  # it has only just been dealt its shards

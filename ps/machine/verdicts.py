@@ -68,5 +68,5 @@ def describe_doubt(answers: Answers, where: str, runs_user_code: bool) -> str:
             f"the workers {names} differ on {where}, and there is no third of their arithmetic class "
             "to decide"
         )
-    cause = "It computes wrongly" + f", or the model's {state}" * runs_user_code
+    cause = "It computes wrongly" + (f", or the model's {state}" if runs_user_code else "")
     return f"the worker {names} gave two answers for {where}, and no other could check it. {cause}"

@@ -10,6 +10,7 @@ from ps.machine.state import Assignment, AssignmentState, ScheduledJob
 _LONG_S, _TIMES_USUAL = 3.0, 5
 _DOING = {Kind.INITIALISE: "initialising", Kind.EVALUATE: "evaluating", Kind.LEASE: "computing"}
 _DOING[Kind.SUMMARISE] = _DOING[Kind.EVALUATE]
+_IDLE = {AssignmentState.ACTIVE: "spare", AssignmentState.SET_ASIDE: "set aside"}
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,30 @@ class JobView:
 
 def view_assignment(assignment: Assignment, now: float) -> AssignmentView:
     worker, job, shards = assignment.worker, assignment.job, assignment.shards
-    idle = {AssignmentState.ACTIVE: "spare", AssignmentState.SET_ASIDE: "set aside"}.get(
-        assignment.state, "loading"
-    )
-    held = _long_work(assignment, now)
-    reason = assignment.refusal or (f"held, {held}" if held else "" if shards else idle)
-    awaited = bool(job.round and shards & job.round.missing)
-    times = assignment.busy_s, assignment.timed_tasks
     return AssignmentView(
-        worker.id, worker.name, job.handle, shards, awaited, reason, *times, assignment.arithmetic
+        worker.id,
+        worker.name,
+        job.handle,
+        shards,
+        awaited=bool(job.round and shards & job.round.missing),
+        reason=assignment.refusal or _reason(assignment, now),
+        busy_s=assignment.busy_s,
+        timed_tasks=assignment.timed_tasks,
+        arithmetic=assignment.arithmetic,
     )
+
+
+def _reason(assignment: Assignment, now: float) -> str:
+    if held := _long_work(assignment, now):
+        return f"held, {held}"
+    return "" if assignment.shards else _IDLE.get(assignment.state, "loading")
 
 
 def view_job(job: ScheduledJob, now: float) -> JobView:
     began = job.round.began if job.round else now
     waiting = slow = ""
     if (rules := job.rules).arithmetic and not (job.loaded or job.is_loading):
-        like = f", like {rules.example}" * bool(rules.example)
+        like = f", like {rules.example}" if rules.example else ""
         waiting = (
             f"Waiting for a worker of arithmetic class {rules.arithmetic}{like}. That class began the "
             "job, and --one-arithmetic allows no other."
