@@ -43,6 +43,13 @@ def _raise_if_failed(job: api.Job, preface: str = "") -> None:
         raise kind(preface + job.reason)
 
 
+def _progress_of(job: api.Job) -> Progress:
+    waiting = job.reason if job.state == api.Job.WAITING else ""
+    return Progress(
+        job.step, job.steps, job.steps_per_epoch, job.rows, job.loss, job.train_seconds, waiting
+    )
+
+
 def refuse_dead(submitted: api.Job) -> api.Job:
     """Raises if the submitted name belongs to an earlier job that failed or was cancelled."""
     preface = f"{submitted.name!r} was submitted before, so delete it or choose another name: "
@@ -135,7 +142,10 @@ class Client(AbstractContextManager["Client"]):
         return connection.upload_dataset(self._master, data)
 
     def watch(self, name: str, after_step: int = 0) -> Iterator[api.JobUpdate]:
-        """Until the job has finished. Each evaluation comes exactly once, even across restarts."""
+        """Until the job has finished. Each evaluation comes once, even across restarts.
+
+        If an audit sends the job back, those after that step come again, and replace the first.
+        """
         request = api.WatchJobRequest(name=name, after_step=after_step)
         updates: Any = None
         finished = False
@@ -178,9 +188,7 @@ class Client(AbstractContextManager["Client"]):
             if not model_notes:
                 for note in (model_notes := list(job.model_notes)):
                     self.observer.note(note)
-            waiting = job.reason if job.state == api.Job.WAITING else ""
-            counts = job.step, job.steps, job.steps_per_epoch, job.rows
-            self.observer.progress(Progress(*counts, job.loss, job.train_seconds, waiting))
+            self.observer.progress(_progress_of(job))
             for metrics in update.metrics:
                 self.observer.evaluated(dict(metrics.values))
             if job.storage_error and not storage_error:

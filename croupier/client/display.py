@@ -49,7 +49,7 @@ def open_screen(stream: TextIO, time_left: bool = False) -> Iterator[Screen]:
     from rich import console, live, progress, text
 
     terminal, footer = console.Console(file=stream), text.Text(style="dim")
-    columns = progress.BarColumn(24), *[progress.TimeRemainingColumn()] * time_left
+    columns = [progress.BarColumn(24), *([progress.TimeRemainingColumn()] if time_left else [])]
     detail = progress.TextColumn("{task.fields[detail]}", markup=False)
     bar = progress.Progress(
         "{task.description}", *columns, detail, console=terminal, speed_estimate_period=600
@@ -115,18 +115,11 @@ class Display(Observer):
     def evaluated(self, metrics: Metrics) -> None:
         latest, step = self._latest, metrics["step"]
         assert latest is not None
-        due = step - self._printed_step >= latest.steps / _LINES_PER_JOB or step == latest.steps
-        if due or self._every_evaluation:
+        # The step falls if an audit has sent the job back.
+        is_recent = 0 < step - self._printed_step < latest.steps / _LINES_PER_JOB
+        if self._every_evaluation or step == latest.steps or not is_recent:
             self._printed_step = step
-            names = [name for name in _SHOWN_METRICS if name in metrics]
-            part = "test_" if "test_loss" in metrics else "train_"
-            if part == "test_" and not metrics.keys() & {"test_log_loss", "test_r2"}:
-                names.append("test_loss")
-            names += ["validation_loss"] * ("validation_loss" in metrics)
-            names += (part + name for name in own_metrics(metrics, part))
-            scores = "  ".join(f"{name.replace('_', ' ')} {metrics[name]:.5g}" for name in names)
-            epochs = self._epochs
-            self.note(f"epoch {metrics['epoch']:g}/{epochs}  {scores}")
+            self.note(f"epoch {metrics['epoch']:g}/{self._epochs}  {_describe_scores(metrics)}")
 
     def _speed(self, progress: Progress) -> str:
         steps_per_s = self.steps_per_s
@@ -137,6 +130,17 @@ class Display(Observer):
         rows_per_s = steps_per_s * progress.rows / progress.steps_per_epoch
         left = duration(max((progress.steps - progress.step) / steps_per_s, 1))
         return f"loss {progress.loss:.4g}  {rows_per_s:,.0f} rows/s  {left} left"
+
+
+def _describe_scores(metrics: Metrics) -> str:
+    names = [name for name in _SHOWN_METRICS if name in metrics]
+    part = "test_" if "test_loss" in metrics else "train_"
+    if part == "test_" and not metrics.keys() & {"test_log_loss", "test_r2"}:
+        names.append("test_loss")
+    if "validation_loss" in metrics:
+        names.append("validation_loss")
+    names += (part + name for name in own_metrics(metrics, part))
+    return "  ".join(f"{name.replace('_', ' ')} {metrics[name]:.5g}" for name in names)
 
 
 def _epochs(progress: Progress) -> int:

@@ -12,6 +12,7 @@ from croupier.base.arrays import Array
 from croupier.data.dataset import PIECE_BYTES, Dataset, Description
 from croupier.data.rows import DENSE_DTYPES, Csr, Features, Rows
 from croupier.errors import InputError
+from croupier.job.scheduling import Scheduling
 from croupier.job.spec import JobSpec, PartialSpec, parse_local_steps
 from croupier.v1 import data_pb2, master_pb2
 
@@ -29,6 +30,11 @@ def spec_from(message: master_pb2.JobSpec) -> JobSpec:
     if message.HasField("local_steps"):
         given["local_steps"] = parse_local_steps(message.local_steps)
     return PartialSpec(**given) if message.init else JobSpec(**given)
+
+
+def scheduling_from(message: master_pb2.CreateJobRequest | master_pb2.Job) -> Scheduling:
+    audit = message.audit if message.HasField("audit") else Scheduling.audit
+    return Scheduling(message.spread or Scheduling.spread, audit, message.one_arithmetic)
 
 
 def _tensor(array: Array) -> data_pb2.Tensor:

@@ -22,9 +22,9 @@ from croupier.errors import (
     StorageError,
 )
 from croupier.job.plan import Plan
-from croupier.job.scheduling import Scheduling
 from croupier.models.metrics import Metrics
 from croupier.rpc.descriptions import state_of
+from croupier.rpc.messages import scheduling_from
 from croupier.training.attachments import open_attachments
 from croupier.training.folder import JobFolder
 from croupier.training.lifecycle import Lifecycle
@@ -70,6 +70,7 @@ class Runner:
         self._lifecycle: Lifecycle | None = None
         self.datasets: dict[int, Dataset] = {}  # by Split
         self.finished = asyncio.Event()
+        self.rewinds: list[int] = []  # the steps that audits have sent it back to
         self._services = services
         self._driver = services.driver
         self._hold_up, self._cause = _LOADING, Status.CAUSE_UNSPECIFIED
@@ -172,6 +173,10 @@ class Runner:
         if not self._distrusted:
             await self._try_writing(self._checkpoint)
         await self.between_updates()
+        self._unload()
+
+    def _unload(self) -> None:
+        """Its checkpoint stands for the job until it is loaded again."""
         self.record.step, self.job, self._lifecycle = self.folder.saved_step(), None, None
 
     def _reserve(self, plan: Plan, model_bytes: int) -> asyncio.Future[None]:
@@ -184,8 +189,8 @@ class Runner:
         return admission.request(self.record.name, needed)
 
     async def _load(self) -> RunningJob:
-        if self.job:  # loaded before, so its checkpoint stands for it now
-            self.record.step, self.job, self._lifecycle = self.folder.saved_step(), None, None
+        if self.job:
+            self._unload()
         async with self._services.admission.arrivals:
             plan = await asyncio.to_thread(self.folder.read_plan)
             self._model_bytes = known_model_bytes(plan) or self.folder.saved_model_bytes()
@@ -218,6 +223,7 @@ class Runner:
         """Raises the job's failure."""
         step, distrusted, self._distrusted = job.training.step, self._distrusted, []
         if distrusted:
+            self.rewinds.append(step)
             before = f"before the first answer of worker {listed(distrusted)}"
             self._announce("audit", f"goes back to step {step:,}, {before}")
         elif step:
@@ -241,8 +247,7 @@ class Runner:
         job.on_loaded = lambda size: None if model_bytes.done() else model_bytes.set_result(size)
         pinned: asyncio.Future[None] = asyncio.Future()
         job.on_pinned = lambda: pinned.set_result(None)
-        audit = self.record.audit if self.record.HasField("audit") else Scheduling.audit
-        self._driver.add(job, Scheduling(audit=audit, one_arithmetic=self.record.one_arithmetic))
+        self._driver.add(job, scheduling_from(self.record))
         if not self._model_bytes:  # only a worker knows the size of a user's model
             await self._wait(ending, model_bytes)
             if not ending.done():
@@ -337,9 +342,8 @@ class Runner:
         self.finished.set()
         state = state_of(outcome)
         # A failure's own text names its step, if it has one.
-        self._announce(
-            state, f"{state}: {failure}" if failure else f"{state} at step {outcome.step:,}"
-        )
+        text = f"{state}: {failure}" if failure else f"{state} at step {outcome.step:,}"
+        self._announce(state, text)
         self.job = self._lifecycle = None
 
     def _announce(self, event: str, text: str) -> None:

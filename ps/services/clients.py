@@ -16,9 +16,8 @@ from croupier.data.splits import Split
 from croupier.errors import InputError, NotFoundError
 from croupier.inference import modelfile
 from croupier.inference.modelfile import MODEL
-from croupier.job.scheduling import Scheduling
 from croupier.rpc.channels import OFFSET_KEY
-from croupier.rpc.messages import UNFINISHED, chunks, spec_from
+from croupier.rpc.messages import UNFINISHED, chunks, scheduling_from, spec_from
 from croupier.training.folder import REPORT, STATE
 from croupier.v1 import master_pb2 as api
 from croupier.v1.data_pb2 import Chunk
@@ -141,10 +140,8 @@ class ClientService(MasterServicer):
         spec = spec_from(request.spec)
         identifiers = request.dataset, request.test_dataset, request.validation_dataset
         datasets = dict(zip(Split, identifiers, strict=True))
-        audit = request.audit if request.HasField("audit") else Scheduling.audit
-        scheduling = Scheduling(request.spread or "auto", audit, request.one_arithmetic)
         return await self._master.create(
-            request.name, datasets, spec, scheduling, request.data_name
+            request.name, datasets, spec, scheduling_from(request), request.data_name
         )
 
     @with_status
@@ -169,10 +166,14 @@ class ClientService(MasterServicer):
         """Each watcher reads the job at its own pace, so nothing queues up for a slow one."""
         name, after_step = request.name, request.after_step
         timeline, after_event = self._monitor.timeline, 0
+        rewinds = runner.rewinds if (runner := self._master.runners.get(name)) else []
+        rewinds_seen = len(rewinds)
         while True:
             status, runner = self._monitor.job(name), self._master.runners.get(name)
             events, after_event = timeline.of_job(status, after_event), timeline.latest
             history = await self._master.history(name)
+            # Evaluations that an audit has undone are sent again as they are made again.
+            after_step, rewinds_seen = min([after_step, *rewinds[rewinds_seen:]]), len(rewinds)
             sent = bisect_right(history, after_step, key=itemgetter("step"))
             fresh = history[sent : sent + _METRICS_AT_ONCE]
             more = sent + len(fresh) < len(history)

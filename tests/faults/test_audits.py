@@ -58,6 +58,28 @@ def test_a_late_liar_costs_only_its_own_steps_and_stays_out_after_a_restart(rig)
     rig.assert_undisturbed([name])
 
 
+def test_a_watcher_gets_again_the_evaluations_that_an_audit_undoes(rig):
+    rig.start_worker(name="liar", env=LIAR)
+    rig.start_master()
+    rig.brake.touch()
+    updates, seen = rig.client.watch(rig.submit("shared", audit=0.8)), {}
+
+    def watch_until(condition):
+        for update in updates:
+            seen.update((x.values["step"], x.values["objective"]) for x in update.metrics)
+            if condition():
+                return
+
+    expected = {each["step"]: each["objective"] for each in undisturbed("shared").metrics}
+    watch_until(lambda: not seen.items() <= expected.items())
+    rig.start_worker()
+    rig.start_worker()
+    watch_until(lambda: any("goes back" in each for each in texts(rig, "audit")))
+    rig.release()
+    watch_until(lambda: False)
+    assert seen == expected
+
+
 @on_x86
 def test_one_arithmetic_waits_for_its_class_across_a_restart(rig):
     rig.start(1)
