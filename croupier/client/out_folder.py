@@ -53,8 +53,7 @@ def check_out_folder(
     stores.check_folder_output(out)
     finish_saving(out)
     names, ours = {MODEL, *_OTHER_FILES, *[ORDER] * record_order}, set(_written_by_job(out))
-    named = (each for each in inputs if isinstance(each, str | os.PathLike | Address))
-    for source in (stores.location(each).resolve() for each in named):
+    for source in (stores.location(each).resolve() for each in inputs if stores.is_name(each)):
         if source.parent == out.resolve() and source.name in names | ours:
             raise InputError(f"--out would replace the data file {source}. Choose another folder")
         if source in (out.resolve(), *out.resolve().parents) and source.is_dir():
@@ -67,19 +66,7 @@ def check_out_folder(
     for path in (out / name for name in sorted(names)):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Move it, or choose another --out")
-    if isinstance(out, Address):
-        stores.check_writable(out)
-    else:
-        _make_writable(out)
-
-
-def _make_writable(out: Path) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out: cannot make the folder {out}: {error.strerror}") from None
-    if not os.access(out, os.W_OK):
-        raise InputError(f"--out: cannot write to {out}")
+    stores.check_writable(out)
 
 
 @contextmanager

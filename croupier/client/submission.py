@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from croupier import limits
 from croupier.base.arrays import Array
-from croupier.base.stores import as_address, location
+from croupier.base.stores import as_address, is_name, location
 from croupier.base.tensorfile import Bundle, write_bundle
 from croupier.client.request import Request
 from croupier.data.dataset import Dataset, file_id
@@ -77,8 +77,7 @@ def read_submission(
     else:
         read = read_training(data, test, request.reading, folder, notify, like)
     if not (earlier or request.own_data):
-        named = as_address(data) or (data if isinstance(data, str | os.PathLike) else "")
-        check_variety(read.train, f"{named}: " if named else "")
+        check_variety(read.train, f"{as_address(data) or data}: " if is_name(data) else "")
     for split in read.by_split.keys() - {Split.TRAIN} if earlier else ():
         _check_scored_rows(request, split, read, notify)
     validation = request.reading.validation_source

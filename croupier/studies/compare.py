@@ -4,7 +4,7 @@ import os
 from math import isfinite
 from typing import Any
 
-from croupier.base.stores import Address, location
+from croupier.base.stores import Address, is_name, location
 from croupier.client.request import parse_options
 from croupier.client.submission import read_submission
 from croupier.data.reading import Source
@@ -63,7 +63,7 @@ def compare(
         read = read_submission(request, data, test, trials.scratch, observer.note)
         comparison = run_grid(trials, request, (read.train, read.test), grid, orders)
         findings = Findings(comparison, target)
-        name = location(data).name if isinstance(data, str | os.PathLike) else "your data"
+        name = location(data).name if is_name(data) else "your data"
         subject = "Local steps and compression" if len(grid.exchanges) > 1 else "Data orders"
         write_report(findings, trials.out, f"{subject} on {name}")
     return findings

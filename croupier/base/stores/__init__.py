@@ -8,19 +8,15 @@ from croupier.base.stores.addresses import (
     Address,
     Location,
     as_address,
+    is_name,
     location,
     recorded_source,
 )
 from croupier.base.stores.buckets import hide_credentials
 from croupier.base.stores.downloads import Download, Downloads, reading
 from croupier.base.stores.local_folders import mirrored, working_folder
-from croupier.base.stores.outputs import check_file_output, check_folder_output
-from croupier.base.stores.uploads import (
-    check_writable,
-    finish_publishing,
-    publish,
-    writing,
-)
+from croupier.base.stores.outputs import check_file_output, check_folder_output, check_parent_exists
+from croupier.base.stores.uploads import check_writable, finish_publishing, publish, writing
 
 __all__ = [
     "Address",
@@ -30,9 +26,11 @@ __all__ = [
     "as_address",
     "check_file_output",
     "check_folder_output",
+    "check_parent_exists",
     "check_writable",
     "finish_publishing",
     "hide_credentials",
+    "is_name",
     "location",
     "mirrored",
     "publish",

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeGuard
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from croupier.base.stores.buckets import Bucket
@@ -129,6 +129,11 @@ class Address:
 
 
 Location = Path | Address
+
+
+def is_name(source: object) -> TypeGuard[str | os.PathLike[str] | Address]:
+    """Whether it names files, here or in a store, and is not the data itself."""
+    return isinstance(source, str | os.PathLike | Address)
 
 
 def location(name: str | os.PathLike[str] | Address) -> Location:

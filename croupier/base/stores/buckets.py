@@ -58,8 +58,8 @@ class Bucket:
         # Google's library would try for 15 minutes.
         defaults = {"retry_limit_seconds": "3"} if self.scheme == "gs" else {}
         query = urlencode(defaults | dict(self.options), quote_via=quote)
-        uri = f"{self.scheme}://{user}{'@' * bool(user)}{self.name}?{query}"
-        return fs.FileSystem.from_uri(uri)[0]
+        host = f"{user}@{self.name}" if user else self.name
+        return fs.FileSystem.from_uri(f"{self.scheme}://{host}?{query}")[0]
 
     def call(self, about: object, action: Callable[[Any], T]) -> T:
         """`action` takes Arrow's file system, and must be safe to repeat. Errors name `about`."""

@@ -96,7 +96,7 @@ class Download:
 
     address: Address
     _copy: Path
-    _owner: Downloads
+    _owner: Downloads  # which keeps the copy
 
     def __str__(self) -> str:
         return str(self.address)

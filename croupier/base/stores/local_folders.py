@@ -96,8 +96,10 @@ def _upload_and_empty(folder: Path, out: Address, outdated: set[str]) -> None:
     except CroupierError as error:
         raise StorageError(f"{error}. The files are kept in {folder}") from None
     for each in folder.iterdir():
-        if each.name != _LOCK:
-            shutil.rmtree(each) if each.is_dir() else each.unlink()
+        if each.is_dir():
+            shutil.rmtree(each)
+        elif each.name != _LOCK:
+            each.unlink()
 
 
 def _is_unchanged(path: Path, before: os.stat_result) -> bool:

@@ -3,7 +3,9 @@
 A store lets an object and a folder share a name, and one then hides the other.
 """
 
+import os
 from contextlib import suppress
+from pathlib import Path
 
 from croupier.base.stores.addresses import Address, Location
 from croupier.errors import AccessError, InputError
@@ -19,6 +21,21 @@ def check_file_output(out: Location) -> None:
     _check_parents(out)
     if _is_bucket(out) or out.is_dir():
         raise InputError(f"--out: {out} is a folder, not a file")
+
+
+def check_parent_exists(out: Location) -> None:
+    """A store needs no folders."""
+    if isinstance(out, Path) and not out.parent.is_dir():
+        raise InputError(f"--out: there is no folder {out.parent}")
+
+
+def make_output_folder(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: cannot make the folder {out}: {error.strerror}") from None
+    if not os.access(out, os.W_OK):
+        raise InputError(f"--out: cannot write to {out}")
 
 
 def _check_parents(out: Location) -> None:

@@ -20,7 +20,7 @@ from croupier.base.scratch import scratch_folder
 from croupier.base.stores.addresses import Address, Location
 from croupier.base.stores.buckets import in_parallel
 from croupier.base.stores.downloads import RANGE_BYTES, reading
-from croupier.base.stores.outputs import check_file_output
+from croupier.base.stores.outputs import check_file_output, make_output_folder
 from croupier.errors import CroupierError, StorageError
 
 LARGEST_COPY_BYTES = 5 << 30  # S3's limit
@@ -67,8 +67,11 @@ def _copy(source: Address, target: Address) -> None:
         target.bucket.call(target, lambda files: files.copy_file(source.in_arrow, target.in_arrow))
 
 
-def check_writable(out: Address) -> None:
-    """By trying it, so that wrong credentials are found before the work and not after."""
+def check_writable(out: Location) -> None:
+    """So that wrong rights are found before the work and not after. A local folder is made."""
+    if isinstance(out, Path):
+        make_output_folder(out)
+        return
     probe = (staging := _new_staging(out)) / "probe"
     out.bucket.call(out, lambda files: files.open_output_stream(probe.in_arrow).close())
     _delete(staging)

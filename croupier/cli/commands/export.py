@@ -1,11 +1,10 @@
 """`croupier export` writes a saved model as ONNX."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from croupier.base.stores import Location, check_file_output, writing
+from croupier.base.stores import Location, check_file_output, check_parent_exists, writing
 from croupier.base.wording import one_line
 from croupier.cli import locations
 from croupier.cli.options import json_option
@@ -41,8 +40,7 @@ def command(
     if out.suffix == ".safetensors":
         raise InputError(f"--out: {out} is named like a Croupier model. End it with .onnx")
     check_file_output(out)
-    if isinstance(out, Path) and not out.parent.is_dir():
-        raise InputError(f"--out: there is no folder {out.parent}")
+    check_parent_exists(out)
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite")
     with writing(out) as file:
