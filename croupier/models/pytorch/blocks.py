@@ -198,7 +198,7 @@ def _checked_dtype(name: str, value: torch.Tensor, role: Role) -> str:
     if dtype == "float32" or role is Role.FROZEN:
         return dtype
     if role <= Role.STATISTIC:
-        hint = ". For speed, use torch.autocast in the module" * dtype.endswith("float16")
+        hint = ". For speed, use torch.autocast in the module" if dtype.endswith("float16") else ""
         raise InputError(f"{name} is {dtype}, but whatever training changes must be float32{hint}")
     if not same_values(value.float().to(value.dtype), value):
         raise InputError(

@@ -46,10 +46,8 @@ class UserModel:
                 _choose_collate(self.items, functions)
         least, is_settled = context.whole_columns, context.whole_columns is None
         traits = Traits() if least is None else _index_traits(signature, context, setup, least)
-        has_loss, summarises = (
-            bool(functions.loss or functions.batch_loss),
-            bool(functions.total_metrics),
-        )
+        has_loss = bool(functions.loss or functions.batch_loss)
+        summarises = bool(functions.total_metrics)
         traits = replace(traits, raw_targets=has_loss and not is_settled, summarises=summarises)
         self.signature = traits.applied_to(signature)
         self.objective = Objective(functions, self.signature)
@@ -75,7 +73,7 @@ class UserModel:
             which = (
                 "its inputs"
                 if len(columns) == signature.features
-                else f"column{'s' * (len(columns) > 1)} {ranges(columns)} (from 0)"
+                else f"{'columns' if len(columns) > 1 else 'column'} {ranges(columns)} (from 0)"
             )
             notes.append(
                 f"The module uses {which} as indices, so they reach it unscaled, as {signature.input_dtype}."
@@ -157,10 +155,8 @@ def _index_traits(
     apart = Runtime(setup.file_name(signature.name.module), "cpu", context.threads)
     with ExitStack() as stack:
         file = _open(stack, signature, context, setup, apart)
-        module, functions = (
-            build_module(file, signature, context, apart),
-            Functions.of(file, signature),
-        )
+        module = build_module(file, signature, context, apart)
+        functions = Functions.of(file, signature)
     transform = functions.transform or (lambda rows: rows)
     with apart.turn(stream(DATA_SEED, Purpose.ESTIMATE), "trying the module"), torch.enable_grad():
         module.eval()
@@ -202,9 +198,6 @@ def trained_module(
             raise InputError(f"the saved model does not fit its model file: {error}") from None
     if scaling:
         functions = Functions.of(file, signature)
-        add_scaling(
-            module,
-            signature,
-            functions.transform if _preprocesses(functions, signature, runtime) else None,
-        )
+        preprocesses = _preprocesses(functions, signature, runtime)
+        add_scaling(module, signature, functions.transform if preprocesses else None)
     return module.eval(), file.version

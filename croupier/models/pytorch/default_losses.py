@@ -77,16 +77,10 @@ def pair(
     is_flags = kind == "flags" or targets.dtype == torch.bool
     if outputs.squeeze().shape == targets.squeeze().shape:
         ours, theirs = outputs.reshape(rows, -1), targets.reshape(rows, -1).float()
-        if (
-            own
-            and own.classes
-            and kind != "amounts"
-            and targets.is_floating_point()
-            and theirs.shape[1] > 1
-        ):
-            return Classes(
-                ours, theirs
-            )  # its items have one class each, which `collate` has spread
+        # Its items have one class each, which `collate` has spread over several.
+        is_spread = targets.is_floating_point() and theirs.shape[1] > 1
+        if own and own.classes and kind != "amounts" and is_spread:
+            return Classes(ours, theirs)
         return Flags(ours, theirs) if is_flags else Amounts(ours, theirs, signature.label_scale)
     if targets.is_floating_point() and not is_flags:
         return None

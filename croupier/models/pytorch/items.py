@@ -46,9 +46,8 @@ def describe(name: str, setup: ModelSetup, keywords: Mapping[str, Any]) -> OwnDa
     module = parse_model(name).module
     runtime = Runtime(setup.file_name(module), "cpu", 1)
     with open_file(module, setup, runtime, DATA_SEED) as file:
-        return take_fingerprint(
-            name, build_data(file, name, keywords, runtime), file, runtime, True
-        )
+        data = build_data(file, name, keywords, runtime)
+        return take_fingerprint(name, data, file, runtime, with_targets=True)
 
 
 class Items:

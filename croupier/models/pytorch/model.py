@@ -1,8 +1,4 @@
-"""Runs a user's module on a shard's rows. Each call starts from the weights that it is handed.
-
-Whatever else the user's code keeps between batches must not change its results, since each worker
-sees other batches. So some batches are replayed on the module as it was built, and must agree.
-"""
+"""Runs a user's module on a shard's rows. Each call starts from the weights that it is handed."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +16,6 @@ from croupier.base.arrays import Array
 from croupier.base.randomness import Purpose, Stream, stream
 from croupier.base.wording import listed
 from croupier.data.rows import Features, Rows
-from croupier.errors import JobFailedError
 from croupier.models.base import Model, ModelContext, ModelSetup, ShardBatch
 from croupier.models.blocks import Blocks
 from croupier.models.metrics import Metrics, MetricSums
@@ -31,15 +26,14 @@ from croupier.models.pytorch.loader import Loader
 from croupier.models.pytorch.look_ups import TableWeight
 from croupier.models.pytorch.objective import predict
 from croupier.models.pytorch.probe import MADE_UP_ROWS
+from croupier.models.pytorch.replays import Replayer
 from croupier.models.pytorch.runtime import Runtime
-from croupier.models.pytorch.snapshot import Snapshot
 from croupier.models.pytorch.table_probe import find_tables
 from croupier.models.pytorch.tables import Tables
 from croupier.models.pytorch.tensors import BoundTensors, DeviceVectors
 from croupier.models.signature import UNSEEN, Signature
 
 _SCRIPTED_NORMS = ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d")  # TorchScript keeps only the name
-_REPLAY_EVERY = 128  # batches, so that replays take under 1% of a long job
 _NO_DERIVATIVES = np.empty(0)  # only the balanced order reads them, and it is for linear models
 # Without gradients, so many times a training batch fits in the same memory.
 _SCORED_BATCHES = 4
@@ -48,9 +42,8 @@ _LOSSES, _OUTPUTS = ".losses", ".outputs"
 
 @dataclass(slots=True)
 class TorchBatch:
-    make: Callable[
-        [], Any
-    ]  # gives fresh tensors each time, since the user's code may write to them
+    # Gives fresh tensors each time, since the user's code may write to them.
+    make: Callable[[], Any]
     rows: int
     row_weights: Array | None = None
     step: int = 0
@@ -63,11 +56,8 @@ class TorchModel(Model):
         user = UserModel(signature, context, setup, runtime)
         super().__init__(user.signature, context)
         self._runtime, self._module, self._objective = runtime, user.module, user.objective
-        self.version, self.traits, self.libraries = (
-            user.file.version,
-            user.traits,
-            runtime.libraries,
-        )
+        self.version, self.traits = user.file.version, user.traits
+        self.libraries = runtime.libraries
         self.unused_keywords -= user.file.keywords_taken
         self._loader: Loader | None = None
         if items := user.items:
@@ -85,10 +75,6 @@ class TorchModel(Model):
         self._initial = self._tensors.vector()
         self._mode = ""
         self._batches = self._evaluations = 0
-        # A counter may take effect at any batch, so code that keeps one has every batch replayed.
-        self._keeps_counter = False
-        # What a replay has found. A task that is tried again must fail too.
-        self._hidden_state = ""
 
     def _bind(self, user: UserModel) -> None:
         runtime, context, objective = self._runtime, self.context, user.objective
@@ -125,11 +111,9 @@ class TorchModel(Model):
             for each in vars(user.objective.functions).values():
                 if isinstance(each, nn.Module):
                     each.to(runtime.device)
-            self._snapshot = partial(Snapshot, user.file.module, self._module, self._is_weight)
-            self._as_built = self._snapshot()
-        self.traits = replace(
-            self.traits, notes=(*self.traits.notes, *_describe(tables, left_dense))
-        )
+            self._replayer = Replayer(user.file.module, self._module, self._is_weight, runtime)
+        notes = *self.traits.notes, *_describe(tables, left_dense)
+        self.traits = replace(self.traits, notes=notes)
 
     def _is_weight(self, value: object) -> bool:
         return isinstance(value, TableWeight) or self._tensors.holds(value)
@@ -157,9 +141,8 @@ class TorchModel(Model):
     def encode(self, rows: Rows, step: int, shard: int) -> TorchBatch:
         if self._loader:
             self.prefetch(rows, step)
-            return TorchBatch(
-                partial(self._items, self._key(rows, step)), len(rows), None, step, shard
-            )
+            load = partial(self._items, self._key(rows, step))
+            return TorchBatch(load, len(rows), None, step, shard)
         batch: ShardBatch = super().encode(rows, step, shard)
         make = partial(self._pair, batch.features, batch.targets)
         return TorchBatch(make, len(rows), batch.row_weights, step, shard)
@@ -167,9 +150,8 @@ class TorchModel(Model):
     def _key(self, rows: Rows, step: int | None) -> BatchKey:
         assert isinstance(rows.features, np.ndarray)
         epoch = None if step is None else step // self.context.steps_per_epoch
-        return BatchKey(
-            float(rows.labels[0]), epoch, tuple(rows.features[:, 0].astype(int).tolist())
-        )
+        numbers = tuple(rows.features[:, 0].astype(int).tolist())
+        return BatchKey(float(rows.labels[0]), epoch, numbers)
 
     def _items(self, key: BatchKey) -> Any:
         assert self._loader
@@ -177,9 +159,8 @@ class TorchModel(Model):
         return map_tensors(lambda each: each.to(device), batch) if self._runtime.on_gpu else batch
 
     def _pair(self, features: Features, targets: Array) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._inputs(features), targets_tensor(self.signature, targets).to(
-            self._runtime.device
-        )
+        device = self._runtime.device
+        return self._inputs(features), targets_tensor(self.signature, targets).to(device)
 
     def _inputs(self, features: Features) -> torch.Tensor:
         """A copy, aligned as every other worker's is."""
@@ -190,11 +171,10 @@ class TorchModel(Model):
     # ---- Training ----
 
     def gradient(self, weights: Array, batch: TorchBatch, out: Array) -> tuple[float, Array]:
-        if self._hidden_state:
-            raise JobFailedError(self._hidden_state)
+        self._replayer.raise_any_finding()
         loss = self._gradient(weights, batch, out)
         self._batches += 1
-        if self._keeps_counter or _is_replayed(self._batches):
+        if self._replayer.is_due(self._batches):
 
             def again() -> list[Array]:
                 self._gradient(weights, batch, other := np.empty(len(out), np.float32))
@@ -205,7 +185,7 @@ class TorchModel(Model):
         return loss, _NO_DERIVATIVES
 
     def _gradient(self, weights: Array, batch: TorchBatch, out: Array) -> float:
-        with self._training(weights, batch, True) as losses:
+        with self._training(weights, batch, with_gradients=True) as losses:
             if batch.row_weights is not None:
                 losses = losses * losses.new_tensor(batch.row_weights)
             total = losses.sum()
@@ -215,7 +195,7 @@ class TorchModel(Model):
 
     def rows_to_train(self, batch: TorchBatch) -> Array:
         def forward() -> None:
-            with self._training(None, batch, False):
+            with self._training(None, batch, with_gradients=False):
                 pass
 
         return self._tables.rows_for(forward)
@@ -256,7 +236,7 @@ class TorchModel(Model):
         follows_training = self._mode.startswith("train")
         found = compute()
         self._evaluations += follows_training
-        if follows_training and (self._keeps_counter or _is_replayed(self._evaluations)):
+        if follows_training and self._replayer.is_due(self._evaluations):
             self._replay(lambda: [*compute().values()], [*found.values()], "an evaluation")
         losses, outputs = found.pop(_LOSSES), found.pop(_OUTPUTS, None)
         if outputs is None:
@@ -313,23 +293,8 @@ class TorchModel(Model):
     # ---- The module's other state ----
 
     def _replay(self, compute: Callable[[], list[Array]], expected: list[Array], what: str) -> None:
-        used, mode = self._snapshot(self._as_built), self._mode
-        self._as_built.restore()
-        self._runtime.reset_settings()
-        self._mode = ""
-        found = compute()
-        replayed = self._snapshot(self._as_built)
-        if not all(map(partial(np.array_equal, equal_nan=True), found, expected)):
-            suspects = ", ".join(used.differences(self._as_built)[:5])
-            self._hidden_state = (
-                f"{what} changes when it is computed again, so the model would depend on the "
-                "workers. The model file keeps state between batches"
-                + (f" ({suspects})" if suspects else ", or has a random generator of its own")
-                + ". Keep state in a persistent buffer, and draw from the global generators"
-            )
-            raise JobFailedError(self._hidden_state)
-        self._keeps_counter |= used.has_other_numbers(replayed)
-        used.restore()
+        mode, self._mode = self._mode, ""
+        self._replayer.replay(compute, expected, what)
         self._mode = mode
 
     def _set_mode(self, mode: str) -> None:
@@ -357,8 +322,3 @@ def _describe(tables: list[str], left_dense: list[str]) -> Iterator[str]:
 def _array(tensor: torch.Tensor) -> Array:
     """A copy, since a module may answer with a view of its own parameters."""
     return np.array(tensor.numpy(force=True))
-
-
-def _is_replayed(count: int) -> bool:
-    """Most faults show at once, so the 2nd, 4th, 8th and so on are replayed too."""
-    return count % _REPLAY_EVERY == 0 or (count > 1 and count.bit_count() == 1)

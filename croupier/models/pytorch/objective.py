@@ -89,9 +89,9 @@ class Objective:
     def terms(self, module: nn.Module, batch: Any, scored: Scored) -> dict[str, torch.Tensor]:
         """By name, what each row adds to the totals from which metrics are worked out."""
         terms = self._own_terms(module, batch, len(scored.losses))
-        pairing = not self.signature.has_one_label and pair(
-            scored.outputs, scored.targets, self.signature
-        )
+        if self.signature.has_one_label:
+            return terms
+        pairing = pair(scored.outputs, scored.targets, self.signature)
         # Under a user's loss the outputs may be on any scale, and only the highest class is sure.
         if pairing and (isinstance(pairing, Classes) or not self.functions.loss):
             terms |= pairing.terms()
@@ -137,11 +137,9 @@ def predict(objective: Objective, module: nn.Module, inputs: torch.Tensor) -> to
 def _forward(module: nn.Module, inputs: Any) -> Any:
     if isinstance(inputs, Mapping):
         return module(**inputs)
-    return (
-        module(*inputs)
-        if type(inputs) in (tuple, list) and all(map(torch.is_tensor, inputs))
-        else module(inputs)
-    )
+    if type(inputs) in (tuple, list) and all(map(torch.is_tensor, inputs)):
+        return module(*inputs)
+    return module(inputs)
 
 
 def _main_output(returned: Any) -> torch.Tensor | None:

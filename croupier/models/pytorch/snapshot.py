@@ -77,8 +77,10 @@ class Snapshot:
                 live.clear()
             if isinstance(live, dict):
                 live.update(dict(zip(keys, values, strict=True)))
+            elif isinstance(live, set):
+                live.update(values)
             else:
-                live.update(values) if isinstance(live, set) else live.extend(values)
+                live.extend(values)
         for _, live, copy in self._arrays.values():
             if _equal(live, copy):
                 continue
@@ -108,7 +110,9 @@ class Snapshot:
             names += [
                 _joined(ours.name, key)
                 for key, value in zip(ours.keys, ours.values, strict=False)
-                if before.get(key) is not value and key != "training" and str(key)[:2] != "__"
+                if before.get(key) is not value
+                and key != "training"
+                and not str(key).startswith("__")
             ]
             if not ours.keys and not identical(ours.values, theirs.values):
                 names.append(ours.name)
