@@ -37,3 +37,15 @@ class Settings:
             raise InputError("--tls-cert and --tls-key go together")
         if self.tls_ca and not self.tls_cert:
             raise InputError("--tls-ca needs --tls-cert and --tls-key")
+
+    @property
+    def keys_folder(self) -> Path:
+        return self.state_dir / "tls"
+
+    @property
+    def default_credentials_folder(self) -> Path:
+        return self.state_dir / "credentials"
+
+    @property
+    def credentials_folder(self) -> Path:
+        return self.credentials_dir or self.default_credentials_folder

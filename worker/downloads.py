@@ -48,9 +48,8 @@ class Downloader:
             raise ConnectionLostError(str(error)) from None
 
     def plan(self, scratch: Path) -> Plan:
-        scratch.mkdir(
-            0o700, parents=True, exist_ok=True
-        )  # a cleaner of temporary files may have been
+        # A cleaner of temporary files may have removed it.
+        scratch.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=scratch) as file:
             for chunk in self._call(self._stub.FetchPlan, api.JobHandle(job=self._job)):
                 file.write(chunk.data)

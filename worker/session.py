@@ -133,10 +133,9 @@ class Session:
         elif not isolated.stopped:
             log.warning("A job's process lost its connection, and is started again")
             await asyncio.sleep(_REOPEN_PAUSE_S)
+        job, ticket = opening.job, opening.ticket
         await self._report(
-            FromWorker(
-                kind=FromWorker.UNLOADED, job=opening.job, ticket=opening.ticket, crash=crash
-            )
+            FromWorker(kind=FromWorker.UNLOADED, job=job, ticket=ticket, crash=crash)
         )
 
     async def _send(self, message: FromWorker, parts: list[Any]) -> None:
@@ -189,9 +188,8 @@ class Session:
         except BaseException as error:  # a user's code may raise anything
             if not isinstance(error, StaleRequestError):
                 log.warning("Step %d raised %r", task.step, error)
-            return FromWorker(
-                kind=FromWorker.ERROR, job=job, ticket=task.ticket, text=_traceback()
-            ), []
+            text = _traceback()
+            return FromWorker(kind=FromWorker.ERROR, job=job, ticket=task.ticket, text=text), []
 
     async def _load_and_report(self, opening: ToWorker) -> None:
         reply = FromWorker(kind=FromWorker.READY, job=opening.job, ticket=opening.ticket)

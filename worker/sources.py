@@ -89,7 +89,11 @@ class DealtRows:
 
     def own(self, shards: Collection[int]) -> None:
         self._own = shards
-        self._kept = {key: each for key, each in self._kept.items() if key[1] in shards and each[1]}
+        self._kept = {
+            (split, shard): (numbers, data)
+            for (split, shard), (numbers, data) in self._kept.items()
+            if shard in shards and data
+        }
         self._windows = {shard: each for shard, each in self._windows.items() if shard in shards}
 
     def batches(self, epoch: int, step: int, dealt: Mapping[int, Array]) -> list[Rows]:

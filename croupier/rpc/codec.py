@@ -81,12 +81,7 @@ class PullDecoder:
         if pull.kind is Kind.SUMMARISE:
             pull.totals = {name: _arrays(each) for name, each in json.loads(message.text).items()}
         if length := message.weights_length:
-            pull.slots = [
-                reader.take_slot(
-                    self._compression, self._dtype, self._slot_blocks.length_for(indices)
-                )
-                for _ in range(self._slots)
-            ]
+            pull.slots = [self._take_slot(reader, indices) for _ in range(self._slots)]
         if not (length and self._compression):
             pull.weights = reader.take(self._dtype)
             return pull
@@ -105,6 +100,10 @@ class PullDecoder:
         pull.weights, self._kept = weights, rounded
         return pull
 
+    def _take_slot(self, reader: "_Reader", indices: Array | None) -> Array:
+        length = self._slot_blocks.length_for(indices)
+        return reader.take_slot(self._compression, self._dtype, length)
+
 
 def encode_push(
     push: Push, task: ToWorker, compression: Compression | None
@@ -120,7 +119,8 @@ def encode_push(
             elif not task.shared:
                 parts.append(each.values)
             parts += map(SLOTS.pack, each.slots) if compression else each.slots
-            parts += [] if each.derivatives is None else [each.derivatives]
+            if each.derivatives is not None:
+                parts.append(each.derivatives)
             if each.indices is not None and task.weights_length:
                 message.decay.append(each.decay)
         elif isinstance(each, Scores):

@@ -84,14 +84,10 @@ class PacedStream:
     """A call of `grpc.aio` that reads and writes bytes, each in answer to the other."""
 
     def __init__(self, channel: Any, path: str, metadata: Metadata) -> None:
-        self._call = channel.stream_stream(path)(metadata=(*metadata, _PACED))
+        self._call = call = channel.stream_stream(path)(metadata=(*metadata, _PACED))
         self._acknowledge = _acknowledger(channel, metadata)
         self._window, self._fragments = Window(), Fragments()
-        self.cancel, self.code, self.details = (
-            self._call.cancel,
-            self._call.code,
-            self._call.details,
-        )
+        self.cancel, self.code, self.details = call.cancel, call.code, call.details
 
     async def read(self) -> Any:
         while (frame := await self._call.read()) is not grpc.aio.EOF:

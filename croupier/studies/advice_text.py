@@ -164,8 +164,8 @@ def _smoothness(advice: Advice) -> Iterator[str]:
     if found.kappa is None:
         yield "With λ = 0, κ is unbounded."
     else:
-        caveat = " (taking μ = λ, which an intercept does not guarantee)" * plan.spec.intercept
-        yield f"κ = L/λ = {found.kappa:,.1f}{caveat}."
+        caveat = " (taking μ = λ, which an intercept does not guarantee)"
+        yield f"κ = L/λ = {found.kappa:,.1f}{caveat if plan.spec.intercept else ''}."
     yield f"A safe step size for sgd is 1/L_B = {found.safe_step_size:.4g}.{_why_above(advice)}"
 
 

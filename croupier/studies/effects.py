@@ -70,8 +70,10 @@ class Weights:
         """The last axis is that of the outputs."""
         by_output = by_output * self._scale
         if by_output.shape[-1] == 2:
-            return np.asarray(by_output[..., 1:] - by_output[..., :1])
-        return np.asarray(by_output - by_output.mean(-1, keepdims=True) * (by_output.shape[-1] > 2))
+            by_output = by_output[..., 1:] - by_output[..., :1]
+        elif by_output.shape[-1] > 2:
+            by_output = by_output - by_output.mean(-1, keepdims=True)
+        return np.asarray(by_output)
 
     def _effect(self, value: str, by_output: Array) -> Effect:
         most = int(np.abs(by_output).argmax())
@@ -154,7 +156,8 @@ class _Factors:
         self.name, centred = parts[0].name, []
         for part in parts:
             factors = rows[part.features, :, 1:]
-            centred.append(factors - part.are_categories * np.tensordot(part.means, factors, 1))
+            mean = np.tensordot(part.means, factors, 1) if part.are_categories else 0
+            centred.append(factors - mean)
         vectors, variances = np.concatenate(centred), np.concatenate([x.variances for x in parts])
         self.covariance = np.tensordot((vectors.T * variances).T, vectors, (0, 0))
         self.sizes = np.square(vectors).sum(axis=(1, 2)) * variances

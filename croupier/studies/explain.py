@@ -24,7 +24,7 @@ from croupier.data.reading import Notify, Source
 from croupier.data.rows import as_sparse
 from croupier.errors import InputError
 from croupier.inference.predictor import Predictor
-from croupier.studies.effects import PER_UNIT, Column, Part, Weights
+from croupier.studies.effects import PER_UNIT, Column, Effect, Part, Weights
 from croupier.studies.figures import as_label
 
 _VALUES_COUNTED = 100_000
@@ -137,9 +137,9 @@ def _amounts(encoding: Encoding, means: Array | None, spreads: Array | None) -> 
 def _one_hot(encoding: Encoding, means: Array | None) -> Iterator[Part]:
     """Without the data's `means`, those of a hashed column too."""
     groups = [
-        x
-        for x in encoding.vocabularies.items()
-        if x[1] and (means is None or x[0] not in encoding.hashed)
+        (name, known)
+        for name, known in encoding.vocabularies.items()
+        if known and (means is None or name not in encoding.hashed)
     ]
     for each, start in encoding.named():
         for part in each.parts if isinstance(each, Date) else ():
@@ -163,8 +163,10 @@ def _hashed(encoding: Encoding, data: Source, file_encoding: str | None) -> Iter
     for batch in table.batches([offered[name] for name, _ in counters]):
         rows += len(batch)
         for key, column in zip(counters, batch.columns, strict=True):
-            coded = cells.categories(column)
-            found, shares = (terms := words.terms(coded), terms.values) if key[1] else (coded, None)
+            coded, (_, is_text) = cells.categories(column), key
+            found, shares = (
+                (terms := words.terms(coded), terms.values) if is_text else (coded, None)
+            )
             counts = np.bincount(found.places, shares, len(found.texts))
             for text, count in zip(found.texts.to_pylist(), counts.tolist(), strict=True):
                 counters[key][text] += count
@@ -188,6 +190,11 @@ def _joined(parts: list[Column]) -> Iterator[Column]:
         yield Column(name, hypot(*(each.importance for each in own)), effects)
 
 
+def _describe(effect: Effect) -> str:
+    text = f"{effect.value}: {effect.effect:+.3g}"
+    return f"{text} for {effect.label}" if effect.label else text
+
+
 def draw_explanation(explanation: Explanation, path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -197,13 +204,8 @@ def draw_explanation(explanation: Explanation, path: Path) -> None:
     bars = axes.barh(
         range(len(columns)), [each.importance for each in columns], color="#0072B2", height=0.6
     )
-    texts = [
-        f"{x.value}: {x.effect:+.3g}" + f" for {x.label}" * bool(x.label)
-        for x in (each.effects[0] for each in columns)
-    ]
-    axes.bar_label(
-        bars, [one_line(each) for each in texts], padding=4, fontsize=9, parse_math=False
-    )
+    texts = [one_line(_describe(each.effects[0])) for each in columns]
+    axes.bar_label(bars, texts, padding=4, fontsize=9, parse_math=False)
     axes.set_yticks(range(len(columns)), [as_label(each.name) for each in columns])
     axes.set_xlabel(
         f"How far each column typically moves {one_line(explanation.unit)}", parse_math=False

@@ -80,10 +80,8 @@ def drawing(
 
     columns = min(panels, columns)
     rows = -(-panels // columns)
-    size = (
-        min(columns, 2.5) * _PANEL_INCHES[0] + _LEGEND_INCHES * one_legend,
-        rows * _PANEL_INCHES[1],
-    )
+    width = min(columns, 2.5) * _PANEL_INCHES[0] + (_LEGEND_INCHES if one_legend else 0)
+    size = width, rows * _PANEL_INCHES[1]
     with style.context(["default", _STYLE]):
         figure = Figure(size, layout="constrained")
         axes = [figure.add_subplot(rows, columns, number + 1) for number in range(panels)]

@@ -47,8 +47,12 @@ class Arm:
     def options(self) -> str:
         """Those of `croupier train` that choose it."""
         steps, compress = self.exchange
-        words = ["--order", self.order, *["--local-steps", str(steps)] * bool(steps)]
-        return shlex.join(words + ["--compress", compress] * (compress != JobSpec.compress))
+        words = ["--order", self.order]
+        if steps:
+            words += "--local-steps", str(steps)
+        if compress != JobSpec.compress:
+            words += "--compress", compress
+        return shlex.join(words)
 
     @property
     def diverged(self) -> bool:
@@ -124,8 +128,8 @@ class Findings:
         for run in comparison.runs:
             grouped.setdefault((run.order, run.shards, run.lr, run.exchange), []).append(run)
         self.tried = [
-            Arm(*key[:3], runs, lowest, rounding, ceiling, comparison.plan.rows)
-            for key, runs in grouped.items()
+            Arm(order, shards, lr, runs, lowest, rounding, ceiling, comparison.plan.rows)
+            for (order, shards, lr, _), runs in grouped.items()
         ]
         self.orders = list(dict.fromkeys(arm.order for arm in self.tried))
         self.names = list(dict.fromkeys(arm.name for arm in self.tried))
@@ -195,7 +199,7 @@ def judge(arms: list[Arm]) -> Verdict:
     diverged, worsened = any(arm.diverged for arm in arms), [arm for arm in arms if arm.worsened]
     worse = "ended worse than the untrained model"
     if all(arm.diverged or arm.worsened for arm in arms):
-        fate = " or ".join(["diverged"] * diverged + [worse] * bool(worsened))
+        fate = " or ".join(text for text, met in (("diverged", diverged), (worse, worsened)) if met)
         opening = f"No winner with {counted(shards, 'shard')}"
         return Verdict(shards, None, [], f"{opening}: every order {fate}. Next, try a lower --lr.")
     verdict = _rank(arms)

@@ -46,8 +46,8 @@ class Exchange(NamedTuple):
     compress: str = JobSpec.compress
 
     def named(self, order: str) -> str:
-        steps = f" H={self.local_steps}" * bool(self.local_steps)
-        return order + steps + f" {self.compress}" * (self.compress != JobSpec.compress)
+        name = f"{order} H={self.local_steps}" if self.local_steps else order
+        return name if self.compress == JobSpec.compress else f"{name} {self.compress}"
 
 
 ALGORITHM_1 = Exchange()
@@ -84,19 +84,23 @@ class Grid:
         if not self.shards:
             raise InputError("--shards names no shard count")
         names = [order_name(order) for order in self.orders]
-        lists: list[tuple[str, Sequence[object]]] = [("--orders", names), ("--shards", self.shards)]
-        lists += ("--lr", self.step_sizes), ("--compress", self.compress)
-        lists.append(("--local-steps", [parse_local_steps(str(each)) for each in self.local_steps]))
-        for option, values in lists:
+        lists: dict[str, Sequence[object]] = {
+            "--orders": names,
+            "--shards": self.shards,
+            "--lr": self.step_sizes,
+            "--compress": self.compress,
+            "--local-steps": [parse_local_steps(str(each)) for each in self.local_steps],
+        }
+        for option, values in lists.items():
             if repeated := [each for each in values if list(values).count(each) > 1]:
                 raise InputError(f"{option} names {repeated[0]} twice")
-        for shards in self.shards:
+        for shards in self.shards:  # a spec refuses a wrong value as it is made
             JobSpec(shards=shards)
         for lr in self.step_sizes:
             JobSpec(lr=lr)
         for exchange, order in product(self.exchanges, [JobSpec.order, *(ORDERS.keys() & names)]):
             JobSpec(order=order, **exchange._asdict())
-        settings = len(self.orders or self.usual_orders(True)) * len(self.exchanges)
+        settings = len(self.orders or self.usual_orders(linear=True)) * len(self.exchanges)
         settings *= len(self.shards) * len(self.step_sizes or [0])
         limits.check("runs in the grid", settings * self.seeds, MOST_RUNS)
 

@@ -79,7 +79,7 @@ def reproduce(trials: Trials, folder: Path, quick: bool) -> list[str]:
     ]
     notes = [f"The files are {rcv1_file.name} and {cifar_file.name}."]
     notes += [f"{name}: {note}" for name in tasks for note in report.describe(tasks[name][0])]
-    title = "Meng et al.: distributed SGD with shuffling" + " (quick setting)" * quick
+    title = "Meng et al.: distributed SGD with shuffling" + (" (quick setting)" if quick else "")
     report.write_page(trials.out, title, verdicts, [*tables, _sweep_table(sweep)], captions, notes)
     return verdicts
 

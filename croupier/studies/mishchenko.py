@@ -93,7 +93,7 @@ def reproduce(trials: Trials, folder: Path, quick: bool) -> list[str]:
         f"{to_limit:.1e} from x_i and {to_optimum:.1e} from x*.",
     ]
     tables = [ranking(findings), _variance_table(by_step + by_batch)]
-    title = "Mishchenko et al.: random reshuffling" + " (quick setting)" * quick
+    title = "Mishchenko et al.: random reshuffling" + (" (quick setting)" if quick else "")
     notes = [f"The file is {file.name}.", *describe(findings)]
     write_page(trials.out, title, verdicts, tables, figures, notes)
     return verdicts

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from croupier.base.stores import Location
 from croupier.base.tensorfile import replacing
 from croupier.base.wording import counted, finite_or_none
 from croupier.client.result import metric_columns
@@ -150,14 +151,8 @@ def ranking(findings: Findings) -> Table:
             [arm.name, _standing(findings, arm), str(arm.shards), f"{arm.lr:.3g}", *values, share]
         )
     first = "Method" if findings.varies_exchange else "Order"
-    header = [
-        first,
-        "Result",
-        "Shards",
-        "Step size",
-        *(title for title, _, _ in columns),
-        "Rows moved",
-    ]
+    titles = (title for title, _, _ in columns)
+    header = [first, "Result", "Shards", "Step size", *titles, "Rows moved"]
     return Table("After the last epoch", header, rows, remark)
 
 
@@ -178,9 +173,9 @@ def _standing(findings: Findings, arm: Arm) -> str:
     (verdict,) = (each for each in findings.verdicts if each.shards == arm.shards)
     if arm.name not in verdict.leaders:
         return "beaten" if verdict.leaders else "failed"
-    return (
-        "winner" if verdict.winner else "lowest" if arm.name == verdict.leaders[0] else "unsettled"
-    )
+    if verdict.winner:
+        return "winner"
+    return "lowest" if arm.name == verdict.leaders[0] else "unsettled"
 
 
 def definitions(findings: Findings) -> Table:
@@ -199,7 +194,7 @@ def definitions(findings: Findings) -> Table:
 def speed_up_tables(findings: Findings) -> list[Table]:
     rows = []
     for each in findings.speed_ups:
-        ratio = f"{each.speed_up:.2f}" + "*" * each.coarse
+        ratio = f"{each.speed_up:.2f}{'*' if each.coarse else ''}"
         target, epochs = f"{each.target:#.6g}", f"{each.epochs:.2f}"
         rows.append([each.order, str(each.shards), target, epochs, ratio])
     remark = (
@@ -227,10 +222,7 @@ def _step_sizes(findings: Findings) -> list[Table]:
     rows = []
     for best in _ranked(findings):
         tried = findings.candidates(best.name, best.shards)
-        cells = [
-            "diverged" if arm.diverged else "▸ " * (arm is best) + f"{arm.final('objective'):#.7g}"
-            for arm in tried
-        ]
+        cells = [_step_size_cell(arm, arm is best) for arm in tried]
         rows.append([best.name, str(best.shards), *cells])
     remark = (
         "The last objective at each step size. ▸ marks the one that the rest of this page uses."
@@ -239,6 +231,12 @@ def _step_sizes(findings: Findings) -> list[Table]:
         remark += " Where that is the smallest or the largest, one beyond it might do better."
     header = ["Order", "M", *(f"lr {arm.lr:.3g}" for arm in tried)]
     return [Table("Step sizes", header, rows, remark)]
+
+
+def _step_size_cell(arm: Arm, is_best: bool) -> str:
+    if arm.diverged:
+        return "diverged"
+    return f"{'▸ ' if is_best else ''}{arm.final('objective'):#.7g}"
 
 
 def describe(findings: Findings) -> list[str]:
@@ -262,7 +260,7 @@ def describe(findings: Findings) -> list[str]:
     return notes
 
 
-def summary(findings: Findings, out: Path) -> dict[str, Any]:
+def summary(findings: Findings, out: Location) -> dict[str, Any]:
     """What `--json` prints."""
     metrics = [
         "objective",

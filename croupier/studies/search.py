@@ -84,14 +84,13 @@ def _parse_dimension(name: str, text: str) -> tuple[BaseDistribution, list[Any]]
 def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """From a trial's. Choices are JSON there, since Optuna takes no lists. Fractions are rounded, so
     that they can be typed again, and so that the last bits of a CPU's `exp` play no part."""
-    return {
-        name: json.loads(each)
-        if isinstance(each, str)
-        else float(f"{each:.3g}")
-        if isinstance(each, float)
-        else each
-        for name, each in parameters.items()
-    }
+    return {name: _value_of(each) for name, each in parameters.items()}
+
+
+def _value_of(parameter: Any) -> Any:
+    if isinstance(parameter, str):
+        return json.loads(parameter)
+    return float(f"{parameter:.3g}") if isinstance(parameter, float) else parameter
 
 
 def default_space(plan: Plan, options: Mapping[str, Any]) -> Space:
@@ -137,7 +136,7 @@ def as_options(values: Mapping[str, Any]) -> list[str]:
         if name.startswith(_SET):
             words += ["--set", f"{name.removeprefix(_SET)}={text}"]
         elif isinstance(value, bool):
-            words.append(f"--{'no-' * (not value)}{name}")
+            words.append(f"--{name}" if value else f"--no-{name}")
         else:
             words += [f"--{name.replace('_', '-')}", text]
     return words

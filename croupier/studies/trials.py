@@ -123,9 +123,8 @@ class Trials:
             outcome = Outcome(
                 result.metrics,
                 result.weights_sha256,
-                "",
-                result.job["spec"]["epochs"],
-                result.job["selection"]["stopped_by"],
+                epochs=result.job["spec"]["epochs"],
+                stopped_by=result.job["selection"]["stopped_by"],
             )
             version = result.job["model_version"]
         except DivergedError as error:

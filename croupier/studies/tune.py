@@ -163,12 +163,8 @@ class _Search:
         job_for: Callable[[Values], Submission],
         seed: int,
     ) -> None:
-        self._runner, self._space, self._criterion, self._job_for = (
-            runner,
-            space,
-            criterion,
-            job_for,
-        )
+        self._runner, self._space = runner, space
+        self._criterion, self._job_for = criterion, job_for
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(
             seed=seed % 2**32, n_startup_trials=_SIDE_BY_SIDE, constant_liar=True

@@ -68,7 +68,9 @@ class JobFolder:
     def write_plan(self, plan: Plan) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         if not self._checkpoints():  # so this process has made the plan
-            self.roster = Roster(planned_with=blas_class() * planning_reaches_weights(plan))
+            self.roster = Roster(
+                planned_with=blas_class() if planning_reaches_weights(plan) else ""
+            )
             self.write_roster()
         write_bundle(self.plan_file, "plan", plan.to_bundle())
         sync(self.path.parent)

@@ -30,7 +30,9 @@ def audit_warnings(record: RunRecord, roster: Roster) -> list[str]:
         f"Warning: worker {name} was dropped, as {reason}. What it alone had computed was computed again."
         for name, reason in roster.dropped.items()
     ]
-    return found + [f"Warning: this run cannot be repeated: {record.doubt}."] * bool(record.doubt)
+    if record.doubt:
+        found.append(f"Warning: this run cannot be repeated: {record.doubt}.")
+    return found
 
 
 def _no_better_than_guessing(plan: Plan, metrics: Metrics) -> str:

@@ -27,12 +27,16 @@ def known_model_bytes(plan: Plan) -> int:
 def job_bytes(plan: Plan, model_bytes: int, workers: int = _FEWEST_WORKERS) -> int:
     """The master's peak for a job whose shards are spread over so many workers."""
     spec, signature, slots = plan.spec, plan.signature, len(plan.optimizer.slots)
-    state = 1 + slots + spec.average * 8 // signature.dtype.itemsize
+    # In copies of the weights. Their average is in float64.
+    state = 1 + slots + (8 // signature.dtype.itemsize if spec.average else 0)
+    state += 1 if spec.outer_momentum else 0
+    state += 2 if spec.compress == "int8" else 0  # the published weights, and their change
+    state += 1 if spec.keep_best else 0
     # A worker pushes one sum for each run of its shards. A table's pushes are small, and there the
     # update's temporaries are what counts.
     pushes = 1 + slots if plan.sparse_path else min(spec.shards, workers * 3 // 2)
-    pushes *= 1 + slots * bool(plan.local_steps)
-    state += bool(spec.outer_momentum) + 2 * (spec.compress == "int8") + spec.keep_best
+    if plan.local_steps:  # whose pushes carry the optimiser's slots too
+        pushes *= 1 + slots
     # The state and a checkpoint's copy of it, the last good weights, and those being evaluated.
     copies = 2 * state + 2 + max(pushes, state + 1)  # or what a lease returns
     # Under an adaptive order: two sequences and each row's derivatives, and a checkpoint's copy.

@@ -154,7 +154,11 @@ class Master:
         self._reserved += needs
 
         def plan_and_store(train: Dataset) -> Plan:
-            scored = {x: self.store.dataset(each) for x, each in datasets.items() if x and each}
+            scored = {
+                split: self.store.dataset(each)
+                for split, each in datasets.items()
+                if each and split is not Split.TRAIN
+            }
             data = TrainingData.of({Split.TRAIN: train} | scored)
             try:
                 plan = plan_job(self.folder(name), spec, data, self.store.attachment)
@@ -229,17 +233,11 @@ class Master:
 
     def _needed(self) -> set[str]:
         needed = set(self._reserved)
-        for job in (
-            runner.record for runner in self.runners.values() if not runner.finished.is_set()
-        ):
-            needed |= {
-                job.dataset,
-                job.test_dataset,
-                job.validation_dataset,
-                job.spec.init,
-                job.spec.sequences,
-                job.spec.reference,
-            }
+        for runner in self.runners.values():
+            if not runner.finished.is_set():
+                job, spec = runner.record, runner.record.spec
+                needed |= {job.dataset, job.test_dataset, job.validation_dataset}
+                needed |= {spec.init, spec.sequences, spec.reference}
         return needed
 
     async def delete_dataset(self, identifier: str) -> None:

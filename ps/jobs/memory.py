@@ -84,9 +84,12 @@ class PressureMarker:
 
     def _mark(self, job: str) -> None:
         if job != self._marked:
-            self._marked, deaths = job, 1 + self.deaths * (job == self.suspect)
+            self._marked, deaths = job, self.deaths + 1 if job == self.suspect else 1
             with suppress(OSError):
-                self._path.write_text(f"{deaths} {job}") if job else self._path.unlink()
+                if job:
+                    self._path.write_text(f"{deaths} {job}")
+                else:
+                    self._path.unlink()
 
     def _held_bytes(self) -> int:
         """Mapped files are left out, since the kernel can drop their pages."""

@@ -45,11 +45,8 @@ class Monitor:
     def _handle(self, name: str) -> int | None:
         """The job's handle, or None unless the driver is running it."""
         runner = self.master.runners.get(name)
-        return (
-            runner.job.handle
-            if runner and runner.job and runner.job.handle in self._driver.jobs
-            else None
-        )
+        job = runner.job if runner else None
+        return job.handle if job and job.handle in self._driver.jobs else None
 
     def _meter(self, name: str) -> ThroughputMeter | None:
         return self._meters.get(self._handle(name) or 0)

@@ -14,6 +14,7 @@ from croupier.v1.master_pb2 import Pace, StepTime
 from ps.driver.running_job import RunningJob, StepTimes
 from ps.machine.views import AssignmentView, JobView
 
+STEP_PARTS = ("computing", "transfer", "waiting", "updating")
 _READINGS_FOR_RATE, _READINGS_FOR_STEP_TIME = 30, 5
 _STALLED_AFTER_S, _STALLED_AFTER_ROUNDS = 10.0, 5
 # Before it, workers fetch rows and compile code.
@@ -26,9 +27,8 @@ def mean_step(now: StepTimes, before: StepTimes | None = None) -> StepTime | Non
     before = before or StepTimes()
     if not (steps := now.steps - before.steps):
         return None
-    parts = ("computing", "transfer", "waiting", "updating")
     return StepTime(
-        **{part: (getattr(now, part) - getattr(before, part)) / steps for part in parts}
+        **{part: (getattr(now, part) - getattr(before, part)) / steps for part in STEP_PARTS}
     )
 
 

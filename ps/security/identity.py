@@ -7,7 +7,6 @@ from pathlib import Path
 
 from croupier.errors import InputError
 from croupier.rpc.credentials import TOKEN, Credentials, new_token, read_token, write_credentials
-from ps.security.folders import default_credentials_folder, keys_folder
 from ps.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -25,8 +24,8 @@ def identity_paths(settings: Settings) -> list[Path]:
     """Every file and folder that may hold a part of it."""
     given = settings.tls_cert, settings.tls_key, settings.tls_ca, settings.token_file
     paths = [
-        keys_folder(settings),
-        default_credentials_folder(settings),
+        settings.keys_folder,
+        settings.default_credentials_folder,
         settings.credentials_dir,
         *given,
     ]
@@ -51,8 +50,8 @@ def check_identity(settings: Settings) -> None:
 
 
 def _credentials_folder(settings: Settings) -> Path:
-    folder = settings.credentials_dir or default_credentials_folder(settings)
-    for private in (keys_folder(settings), settings.tls_key):
+    folder = settings.credentials_folder
+    for private in (settings.keys_folder, settings.tls_key):
         if private and private.resolve().is_relative_to(folder.resolve()):
             raise InputError(
                 f"the credentials folder {folder} is handed to others, so it must not hold {private}"

@@ -15,7 +15,6 @@ from croupier.rpc import certificates
 from croupier.rpc.certificates import OWN_NAME, KeyPair, further_names, names_in, time_left
 from croupier.rpc.credentials import write_private
 from ps.security import chains
-from ps.security.folders import keys_folder
 from ps.security.handshakes import check_handshakes
 from ps.settings import Settings
 
@@ -49,7 +48,7 @@ def check_certificate(settings: Settings) -> None:
 
 def _own_authority(settings: Settings) -> KeyPair | None:
     # Not replaced automatically if damaged, since every client would then need new credentials.
-    path = keys_folder(settings) / _AUTHORITY
+    path = settings.keys_folder / _AUTHORITY
     return _read_authority(path, "Restore it, or delete it to get another")
 
 
@@ -67,7 +66,7 @@ def own_certificate(settings: Settings) -> ServerCertificate:
 
 
 def _private_folder(settings: Settings) -> Path:
-    folder = keys_folder(settings)
+    folder = settings.keys_folder
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
@@ -147,12 +146,9 @@ def _renewing_authority(certificate_file: Path, leaf: x509.Certificate) -> KeyPa
     """The authority that `croupier credentials` put beside the leaf, once the leaf needs renewal."""
     path = certificate_file.with_name(certificates.RENEWAL_FILE)
     authority = _read_authority(path, "Restore it, or run `croupier credentials` again")
-    is_due = time_left(leaf) < _RENEW_BELOW
-    return (
-        authority
-        if is_due and authority and chains.is_issuer(authority.certificate, leaf)
-        else None
-    )
+    if authority is None or time_left(leaf) >= _RENEW_BELOW:
+        return None
+    return authority if chains.is_issuer(authority.certificate, leaf) else None
 
 
 def _read_certificates(option: str, path: Path) -> list[x509.Certificate]:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import click
@@ -110,11 +109,11 @@ def command(data: str, out: Location, as_json: bool, **options: Any) -> None:
     with study_display() as observer:
         findings = compare(data, out=out, grid=grid, place=place, observer=observer, **options)
     if as_json:
-        print_json(report.summary(findings, Path()) | {"report": str(out / report.REPORT)})
+        print_json(report.summary(findings, out))
     else:
         table = report.ranking(findings)
-        shown = [place for place, name in enumerate(table.header) if name not in report.DETAILS]
-        header, *rows = ([row[place] for place in shown] for row in (table.header, *table.rows))
+        shown = [at for at, name in enumerate(table.header) if name not in report.DETAILS]
+        header, *rows = ([row[at] for at in shown] for row in (table.header, *table.rows))
         for verdict in findings.verdicts:
             click.echo(one_line(verdict.sentence))
         print_table(header, rows)

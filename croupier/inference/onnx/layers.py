@@ -59,10 +59,8 @@ def _first_layer(
 ) -> str:
     if scaling:
         folded = weight * scaling.factor[:, np.newaxis]
-        weight, bias = (
-            folded.astype(weight.dtype),
-            (bias - scaling.offset @ folded).astype(bias.dtype),
-        )
+        bias = (bias - scaling.offset @ folded).astype(bias.dtype)
+        weight = folded.astype(weight.dtype)
     return graph.apply("Add", weighted_sum(graph, entries, weight), bias)
 
 

@@ -84,9 +84,8 @@ def _categories(graph: Graph, encoding: Encoding) -> Iterator[Entries]:
                 feature = graph.apply("Where", graph.apply("Less", own, np.array(0)), feature, own)
             features[name] = feature
     chosen = graph.apply("Concat", *features.values(), axis=1)
-    is_known = graph.apply(
-        "GreaterOrEqual", chosen, np.array(0)
-    )  # the others are −1, and count 0 times
+    # An unseen category is −1, and gets the value 0.
+    is_known = graph.apply("GreaterOrEqual", chosen, np.array(0))
     yield Entries(chosen, graph.cast(is_known, np.float64), may_repeat=bool(encoding.hashed))
 
 

@@ -16,6 +16,7 @@ from croupier.models.metrics import own_metrics
 from croupier.v1.master_pb2 import Job
 from ps.monitoring.demand import Demand
 from ps.monitoring.monitor import Monitor
+from ps.monitoring.throughput import STEP_PARTS
 from ps.monitoring.timeline import ENDINGS
 
 # Listed, so that each series starts at 0 and `increase` sees its first event.
@@ -32,7 +33,6 @@ _EVENTS = (
     "resumed",
     *ENDINGS,
 )
-_PHASES = ("computing", "transfer", "waiting", "updating")
 _GAUGES = {
     "progress_ratio": "Steps applied, as a share of the job's steps.",
     "remaining_seconds": "Time left at the recent pace.",
@@ -108,7 +108,7 @@ class _ClusterCollector(Collector):
                 for name in own_metrics(scores, part):
                     own.add_sample(own.name, labels | {"metric": part + name}, scores[part + name])
             phases = gauges["mean_step_seconds"]
-            for phase in _PHASES if pace.HasField("step_time") else ():
+            for phase in STEP_PARTS if pace.HasField("step_time") else ():
                 seconds = getattr(pace.step_time, phase)
                 phases.add_sample(phases.name, labels | {"phase": phase}, seconds)
         yield steps

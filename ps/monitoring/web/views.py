@@ -77,8 +77,7 @@ class Views:
         self._master.driver.listeners += [self._index.hear, self._recent.hear]
         # A finished job's record never changes, and parsing it at each poll would hold up steps.
         self._finished = lru_cache(2 * _MOST_JOBS)(self._read_outline)
-        credentials = settings.credentials_dir or settings.state_dir / "credentials"
-        self._connect = how_to_connect(settings.listen, credentials)
+        self._connect = how_to_connect(settings.listen, settings.credentials_folder)
 
     def _read_outline(self, entry: Entry) -> Json | None:
         """None if the job is just being deleted."""
