@@ -1,0 +1,1 @@
+"""The manual: its links lead somewhere, and the tutorial does what it says."""
