@@ -23,12 +23,14 @@ from tests.faults.rig import family  # noqa: E402
 from tests.support import Cluster, make_data, send, train_here  # noqa: E402
 
 # A network needs no Numba, so its workers start quickly. This one is large enough for shared memory.
-DATA = make_data(320, 128)
+DATA = make_data(1024, 128)
 OPTIONS = {"model": "mlp:64", "optimizer": "adamw", "lr": 0.001, "shards": 4, "batch_size": 2}
 WORKERS = {"a": [], "b": [], "c": ["--no-shared-memory"], "d": ["--no-shared-memory"]}
 # A worker is a supervisor, and the computing process that it restarts.
 VICTIMS = {"the master": 0.1, "a whole worker": 0.45, "a computing process": 0.45}
-SPARE_EPOCHS = 20  # the job has one for each kill, and these
+# The job has an epoch for each kill, and these. An epoch must outlast the moments around a kill in
+# which the master cannot be held.
+SPARE_EPOCHS = 20
 HOLD_S, LONGEST_DELAY_S, STALL_S = 0.25, 0.02, 60
 
 
@@ -138,7 +140,7 @@ def main():
         try:
             for done in range(1, arguments.kills + 1):
                 killer.kill()
-                if done % 20 == 0:
+                if done % 100 == 0:
                     print(f"{done} kills in {time.monotonic() - began:.0f} s", file=sys.stderr)
             last_step, job = cluster.client.job(name).step, killer.finish()
         except SystemExit:
