@@ -7,6 +7,7 @@ stays off: it would let the compiler reorder sums. No kernel checks bounds.
 from collections.abc import Callable
 from functools import cached_property, partial
 from operator import attrgetter
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,13 +16,14 @@ from croupier.base.intrinsics import import_numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SUBROUTINES: list[Callable[..., Any]] = []  # that Numba has not yet been told of
+_SETTING_UP = Lock()
 
 
 def _vector(dtype: str, *, readonly: bool = True) -> str:
     return f"Array({dtype}, 1, 'C', readonly={readonly})"
 
 
-INT, REAL, FLAG = "int64", "float64", "boolean"
+INT, WORD, REAL, FLAG = "int64", "uint64", "float64", "boolean"
 INT_PAIR, REAL_PAIR = "UniTuple(int64, 2)", "UniTuple(float64, 2)"
 REALS, OFFSETS, INDICES = _vector("float64"), _vector("int64"), _vector("int32")
 ROW_NUMBERS = _vector("uint32")
@@ -46,9 +48,10 @@ class Kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        numba = import_numba()
-        while _SUBROUTINES:
-            numba.extending.register_jitable(error_model="numpy")(_SUBROUTINES.pop())
+        with _SETTING_UP:
+            numba = import_numba()
+            while _SUBROUTINES:
+                numba.extending.register_jitable(error_model="numpy")(_SUBROUTINES.pop())
         compiler = partial(numba.njit, [self._signature], nogil=True, error_model="numpy")
         try:
             return compiler(cache=True)(self._function)
@@ -71,6 +74,11 @@ def function(result: str, *types: str) -> str:
 
 def kernel(*types: str) -> Callable[[Callable[..., Any]], Kernel]:
     return partial(Kernel, types)
+
+
+def has_compiler() -> bool:
+    """Whether this process has loaded Numba, so that one more kernel costs little."""
+    return bool(import_numba.cache_info().currsize)
 
 
 def compile_now(*kernels: Kernel | None) -> None:

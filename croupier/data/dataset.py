@@ -21,6 +21,8 @@ import numpy as np
 from croupier import limits
 from croupier.base.arrays import Array
 from croupier.base.formats import check_format
+from croupier.base.kernels import has_compiler
+from croupier.data.gathering import gather
 from croupier.data.rows import DENSE_DTYPES, Csr, Features, Rows, row_checksums, without_zeros
 from croupier.errors import DamagedUploadError, InputError
 
@@ -28,6 +30,7 @@ FORMAT = 2
 INFO, _CHECKSUMS = "info.json", "checksums"
 # Fits gRPC's default limit of 4 MiB a message, with room to spare.
 PIECE_BYTES = 2 << 20
+_NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,47 @@ class DamagedRowsError(DamagedUploadError):
         self.folder = folder
 
 
-class Dataset:
-    """An open data set. `rows` is memory-mapped and unchecked, so training reads it with `take`."""
+class CheckedRows:
+    """`rows` are unchecked, so training reads them with `take`. They are stored in `folder`."""
+
+    def __init__(self, rows: Rows, checksums: Array, folder: Path) -> None:
+        self.rows, self.checksums, self.folder = rows, checksums, folder
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: slice | Array) -> Rows:
+        """These rows, if they match their checksums."""
+        if isinstance(features := self.rows.features, Csr):
+            if isinstance(rows, np.ndarray) and rows.dtype == np.uint32 and self._has_kernel():
+                return self._gather(features, rows)
+            starts, stops = features.indptr[:-1][rows], features.indptr[1:][rows]
+            within = (starts >= 0) & (starts <= stops) & (stops <= len(features.values))
+            self._require((within & (stops - starts <= features.width)).all())
+        taken = self.rows[rows]
+        self._require(row_checksums(taken).tobytes() == self.checksums[rows].tobytes())
+        return taken
+
+    def _has_kernel(self) -> bool:
+        return has_compiler() and self.rows.labels.ndim == 1
+
+    def _gather(self, features: Csr, numbers: Array) -> Rows:
+        labels, weights = self.rows.labels, self.rows.weights
+        is_sound, indptr, indices, values, labels, own_weights = gather(
+            features.indptr, features.indices, features.values, labels,
+            _NO_WEIGHTS if weights is None else weights, self.checksums, np.ascontiguousarray(numbers),
+        )  # fmt: skip
+        self._require(is_sound)
+        taken = Csr(indptr, indices, values, features.width)
+        return Rows(taken, labels, None if weights is None else own_weights)
+
+    def _require(self, intact: object) -> None:
+        if not intact:
+            raise DamagedRowsError(self.folder)
+
+
+class Dataset(CheckedRows):
+    """An open data set, whose rows are memory-mapped."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -110,19 +152,6 @@ class Dataset:
             self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return np.frombuffer(self._maps[-1], dtype)
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, rows: slice | Array) -> Rows:
-        """These rows, if they match their checksums."""
-        if isinstance(features := self.rows.features, Csr):
-            starts, stops = features.indptr[:-1][rows], features.indptr[1:][rows]
-            within = (starts >= 0) & (starts <= stops) & (stops <= self.nonzeros)
-            self._require((within & (stops - starts <= features.width)).all())
-        taken = self.rows[rows]
-        self._require(row_checksums(taken).tobytes() == self.checksums[rows].tobytes())
-        return taken
-
     def subset(self, rows: Array, scratch: Path) -> "Dataset":
         """A copy of these rows, in this order, in a new folder inside `scratch`."""
         with DatasetWriter(Path(mkdtemp(dir=scratch))) as writer:
@@ -144,10 +173,6 @@ class Dataset:
     def _check_id(self, digests: dict[str, str]) -> None:
         found = _content_id(self.description, self.nonzeros, self._dtypes, digests)
         self._require(found == self.id)
-
-    def _require(self, intact: object) -> None:
-        if not intact:
-            raise DamagedRowsError(self.folder)
 
     def pieces(self, numbers: Array | None = None) -> Iterator[Rows]:
         """These rows or all, checked, in pieces of at most PIECE_BYTES or else of one row."""
@@ -200,6 +225,7 @@ class DatasetWriter(ExitStack[None]):
         self._folder, self._max_bytes = folder, max_bytes
         self._files: dict[str, BinaryIO] = {}
         self._dtypes: dict[str, str] = {}
+        self._hashes: dict[str, Any] = {}
         self._form: tuple[object, ...] = ()
         self._bytes = self._nonzeros = self.rows = 0
         self.width = 0  # the fewest columns that hold the rows so far
@@ -259,7 +285,7 @@ class DatasetWriter(ExitStack[None]):
                 if not np.isin(labels[start : start + PIECE_BYTES], np.arange(count)).all():
                     raise InputError(f"with {count} label names, labels must be 0 to {count - 1}")
         dtypes = {name: each for name, each in self._dtypes.items() if name != _CHECKSUMS}
-        digests = {name: file_id(self._folder / name) for name in dtypes}
+        digests = {name: self._hashes[name].hexdigest() for name in dtypes}
         info = {
             "format": FORMAT,
             "id": _content_id(description, self._nonzeros, dtypes, digests),
@@ -276,7 +302,8 @@ class DatasetWriter(ExitStack[None]):
         return Dataset(self._folder)
 
     def _shift_indices(self, by: int) -> None:
-        self._written("indices")[:] -= by
+        (indices := self._written("indices"))[:] -= by
+        self._hashes["indices"] = hashlib.sha256(indices.data)
         indptr, checksums = self._written("indptr"), self._written(_CHECKSUMS)
         for start in range(0, self.rows, PIECE_BYTES):
             entries = np.diff(indptr[start : start + PIECE_BYTES + 1])
@@ -289,9 +316,10 @@ class DatasetWriter(ExitStack[None]):
         """Returns the array as it is stored."""
         if name not in self._files:
             self._files[name] = self.enter_context((self._folder / name).open("wb"))
-            self._dtypes[name] = dtype
+            self._dtypes[name], self._hashes[name] = dtype, hashlib.sha256()
         stored = np.ascontiguousarray(array, dtype)
-        self._files[name].write(stored.reshape(-1).data)
+        self._files[name].write(data := stored.reshape(-1).data)
+        self._hashes[name].update(data)
         return stored
 
 
@@ -319,8 +347,14 @@ def _check_rows(rows: Rows, rows_before: int) -> None:
     whole = indptr[0] == 0 and indptr[-1] == len(indices) == len(features.values)
     if not whole or (indptr[1:] < indptr[:-1]).any():
         raise InputError("the sparse rows' offsets do not match their indices and values")
-    owner = features.row_of_each_entry()
-    refuse(owner[~np.isfinite(features.values)], "holds NaN or infinity")
-    refuse(owner[indices < 0], "has a negative index")
-    disordered = (indices[1:] <= indices[:-1]) & (owner[1:] == owner[:-1])
-    refuse(owner[1:][disordered], "has indices that repeat or do not ascend")
+
+    def owners(faulty: Array) -> Array:
+        found: Array = indptr.searchsorted(np.flatnonzero(faulty), "right") - 1
+        return found
+
+    refuse(owners(~np.isfinite(features.values)), "holds NaN or infinity")
+    refuse(owners(indices < 0), "has a negative index")
+    disordered = np.zeros(len(indices) + 1, bool)
+    np.less_equal(indices[1:], indices[:-1], out=disordered[1:-1])
+    disordered[indptr] = False  # a row's first entry follows another row's last
+    refuse(owners(disordered), "has indices that repeat or do not ascend")

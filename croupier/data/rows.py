@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.kernels import OFFSETS, ROW_NUMBERS, WORDS_OUT, has_compiler, index, kernel
 
 DENSE_DTYPES = ("uint8", "float32", "float64")
+_BYTES_WORTH_A_KERNEL = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,23 +144,46 @@ def row_checksums(rows: Rows) -> Array:
 
     It is cheap enough to check at every use: later, a damaged row's gradient would have been
     applied. It always shows a flipped bit, and all but always a zeroed or overwritten page.
-    A kernel in `models.sparse_linear` has the same sum.
+    The kernel in `gathering` has the same sum.
     """
-    features, sums = rows.features, _word_sums(rows.label_matrix)
-    sums += 1  # so that zeros never match zeros
+    features, sums = rows.features, np.ones(len(rows), np.uint64)  # so that zeros never match zeros
+    _add_matrix(rows.label_matrix, sums)
     if rows.weights is not None:
-        sums += _word_sums(rows.weights[:, np.newaxis])
-    if not isinstance(features, Csr):
-        sums += _word_sums(features)
-    elif len(filled := np.flatnonzero(np.diff(features.indptr))):
-        starts = features.indptr[filled]
-        for words, width in ((features.indices, 1), (features.values, 2)):
-            words = np.ascontiguousarray(words).view(np.uint32)
-            sums[filled] += np.add.reduceat(words, width * starts, dtype=np.uint64)
+        _add_matrix(rows.weights[:, np.newaxis], sums)
+    if isinstance(features, Csr):
+        _add_runs(features.indices, features.indptr, sums)
+        _add_runs(features.values, 2 * features.indptr, sums)
+    else:
+        _add_matrix(features, sums)
     return sums
 
 
-def _word_sums(matrix: Array) -> Array:
-    word = np.uint8 if matrix.shape[1] * matrix.itemsize % 4 else np.uint32
-    sums: Array = np.add.reduce(np.ascontiguousarray(matrix).view(word), 1, np.uint64)
-    return sums
+def _add_matrix(matrix: Array, sums: Array) -> None:
+    words, odd_bytes = divmod(matrix.shape[1] * matrix.itemsize, 4)
+    if odd_bytes or not _is_compiled(matrix):
+        word = np.uint8 if odd_bytes else np.uint32
+        sums += np.add.reduce(np.ascontiguousarray(matrix).view(word), 1, np.uint64)
+    else:
+        _add_runs(matrix, np.arange(len(sums) + 1) * words, sums)
+
+
+def _add_runs(array: Array, offsets: Array, sums: Array) -> None:
+    """Row r has the array's words from offsets[r] to offsets[r + 1]."""
+    words = np.ascontiguousarray(array).reshape(-1).view(np.uint32)
+    if _is_compiled(array):
+        _add_words(words, offsets.astype(np.int64, copy=False), sums)
+    elif len(filled := np.flatnonzero(np.diff(offsets))):
+        sums[filled] += np.add.reduceat(words, offsets[filled], dtype=np.uint64)
+
+
+def _is_compiled(array: Array) -> bool:
+    return array.nbytes >= _BYTES_WORTH_A_KERNEL and has_compiler()
+
+
+@kernel(ROW_NUMBERS, OFFSETS, WORDS_OUT)
+def _add_words(words: Array, offsets: Array, sums: Array) -> None:
+    for row in range(len(sums)):
+        total, run = index(0), words[offsets[row] : offsets[row + 1]]
+        for place in range(len(run)):
+            total += index(run[place])
+        sums[row] += total

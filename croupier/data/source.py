@@ -34,11 +34,14 @@ class WholeData(RowSource):
     def own(self, shards: Collection[int]) -> None:
         pass
 
+    def take(self, epoch: int, step: int, numbers: Array) -> Rows:
+        return self._train.take(numbers)
+
     def batches(self, epoch: int, step: int, dealt: Mapping[int, Array]) -> list[Rows]:
         if len(dealt) < 2:
-            return [self._train.take(numbers) for numbers in dealt.values()]
+            return [self.take(epoch, step, numbers) for numbers in dealt.values()]
         # Taken together, since a small batch costs as much to check as a large one.
-        rows = self._train.take(np.concatenate(list(dealt.values())))
+        rows = self.take(epoch, step, np.concatenate(list(dealt.values())))
         cuts = accumulate(map(len, dealt.values()), initial=0)
         return [rows[start:stop] for start, stop in pairwise(cuts)]
 

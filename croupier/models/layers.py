@@ -31,6 +31,12 @@ def layer_blocks(signature: Signature, by_rows: bool = True) -> Blocks:
     return Blocks(blocks)
 
 
+def split_first_layer(blocks: Blocks, vector: Array) -> tuple[Array, Array]:
+    """Views of weights or an optimiser's slot: a row for each feature, and all that follows those."""
+    end = len(vector) - (blocks.size - blocks[0].size)
+    return vector[:end].reshape(blocks[0].shape[0], -1), vector[end:]
+
+
 class Layers(Model):
     def __init__(self, signature: Signature, context: ModelContext) -> None:
         super().__init__(signature, context)

@@ -37,5 +37,5 @@ class Scaling:
         if len(self.centred):
             shift = as_sparse(self.offset[np.newaxis])[np.zeros(features.shape[0], np.intp)]
             features = Csr.from_scipy(features.to_scipy() - shift.to_scipy())
-        values = features.values * self.factor[features.indices]
+        values = features.values * self.factor.take(features.indices)
         return Csr(features.indptr, features.indices, values, features.width)

@@ -11,34 +11,27 @@ from typing import NamedTuple
 import numpy as np
 
 from croupier.base.arrays import Array
-from croupier.base.intrinsics import prefetch
 from croupier.base.kernels import (
     FLAG,
     INDICES,
-    INDICES_OUT,
     INT,
     OFFSETS,
     REALS,
     REALS_OUT,
-    ROW_NUMBERS,
-    WORDS,
     Kernel,
     compile_now,
     index,
     kernel,
 )
-from croupier.data.dataset import DamagedRowsError, Dataset
+from croupier.data.gathering import gather
 from croupier.data.rows import Csr, Features, Rows, as_sparse, concatenate
 from croupier.data.source import RowSource
 from croupier.models.base import Model, ModelContext, ShardBatch
 from croupier.models.layers import layer_blocks
+from croupier.models.renumbering import renumber
 from croupier.models.signature import Signature
 
 _NONE, NO_ADDITION = np.empty(0), np.zeros(1, np.int64)
-# Up to this many features are renumbered by a look-up. More are sorted, so that memory does not grow.
-_MOST_PLACES = 1 << 22
-# Shuffled rows are far apart, so each is asked into the cache, line by line, before its turn.
-_ROWS_AHEAD, _VALUES_PER_LINE = 6, 8
 
 
 @dataclass(slots=True)
@@ -149,10 +142,9 @@ class SparseLinear(Model):
         return np.unique(as_sparse(self.signature.inputs(rows.features)).indices)
 
     def open(self, source: RowSource) -> None:
-        compile_now(_take, _renumber, *self.kernels, self.signature.loss.differentiate)
+        compile_now(gather, renumber, *self.kernels, self.signature.loss.differentiate)
         scaling, whole = self.signature.scaling, source.whole
         self._source = source
-        self._places = np.zeros(self.blocks.rows * (self.blocks.rows <= _MOST_PLACES), np.int32)
         # Rows that need only a factor are read straight from the data set.
         plain = scaling is None or not len(scaling.centred)
         self._in_place = whole if whole and plain and isinstance(whole.rows.features, Csr) else None
@@ -161,11 +153,7 @@ class SparseLinear(Model):
     def gather(self, epoch: int, step: int, dealt: Mapping[int, Array]) -> SparseBatch:
         batch = self._take(list(dealt.values()), lambda: self._source.batches(epoch, step, dealt))
         _, columns, entries = batch.rows
-        if len(self._places):
-            batch.indices = _renumber(columns, entries, self._factor, self._places)
-        else:
-            entries *= self._factor[columns] if len(self._factor) else 1
-            batch.indices, columns[:] = np.unique(columns, return_inverse=True)
+        batch.indices = renumber(columns, entries, self._factor, self.blocks.rows)
         return batch
 
     def take_run(
@@ -191,27 +179,20 @@ class SparseLinear(Model):
 
     def _take(self, numbers: list[Array], from_source: Callable[[], list[Rows]]) -> SparseBatch:
         """Copies of these rows, scaled but for `_factor`."""
-        arrays: Sequence[Array]
         if not numbers:
-            arrays = np.zeros(1, np.int64), np.empty(0, np.int32), _NONE, _NONE, _NONE
-        elif self._in_place is not None:
-            joined = np.concatenate(numbers) if numbers[1:] else numbers[0]
-            arrays = _checked_rows(self._in_place, joined)
+            return SparseBatch(
+                _NONE, (np.zeros(1, np.int64), np.empty(0, np.int32), _NONE), _NONE, None
+            )
+        if self._in_place is not None:
+            rows = self._in_place.take(np.concatenate(numbers) if numbers[1:] else numbers[0])
+            own = as_sparse(rows.features)
+            arrays = own.indptr, own.indices, own.values
         else:
             rows = concatenate(from_source())
             scaled = as_sparse(self.signature.inputs(rows.features))
-            weights = _NONE if rows.weights is None else rows.weights
-            arrays = (
-                scaled.indptr,
-                scaled.indices.copy(),
-                scaled.values.copy(),
-                rows.labels,
-                weights,
-            )
-        offsets, columns, entries, labels, weights = arrays
-        targets = self.signature.targets(labels).astype(np.float64)
-        row_weights = self._row_weights(labels, weights if len(weights) else None)
-        return SparseBatch(_NONE, (offsets, columns, entries), targets, row_weights)
+            arrays = scaled.indptr, scaled.indices.copy(), scaled.values.copy()
+        targets = self.signature.targets(rows.labels).astype(np.float64)
+        return SparseBatch(_NONE, arrays, targets, self._row_weights(rows.labels, rows.weights))
 
     def gradients(
         self,
@@ -240,85 +221,3 @@ class SparseLinear(Model):
         for group, out in zip(groups, sums, strict=True):
             sum_gradients(*batch.rows, weights, slopes, *widths, signature.intercept, *group, out)
         return float(np.add.reduce(losses)), slopes
-
-
-def _checked_rows(data: Dataset, numbers: Array) -> Sequence[Array]:
-    rows, features = data.rows, as_sparse(data.rows.features)
-    weights = _NONE if rows.weights is None else rows.weights
-    sound, *arrays = _take(
-        features.indptr, features.indices, features.values, rows.labels, weights,
-        data.checksums, numbers,
-    )  # fmt: skip
-    if not sound:
-        raise DamagedRowsError(data.folder)
-    return list(arrays)
-
-
-@kernel(OFFSETS, INDICES, REALS, REALS, REALS, WORDS, ROW_NUMBERS)
-def _take(
-    indptr: Array,
-    indices: Array,
-    values: Array,
-    labels: Array,
-    weights: Array,
-    checksums: Array,
-    rows: Array,
-) -> tuple[bool, Array, Array, Array, Array, Array]:
-    """`Dataset.take`, compiled. Gives whether the rows are sound, and copies of their arrays.
-
-    The passes are kept apart, so that their cache misses overlap.
-    """
-    offsets, sound = np.zeros(len(rows) + 1, np.int64), True
-    for row in range(len(rows)):
-        start, stop = indptr[rows[row]], indptr[rows[row] + 1]
-        sound &= (start >= 0) & (start <= stop) & (stop <= len(values))
-        offsets[row + 1] = offsets[row] + stop - start
-    if not sound:
-        offsets[:] = 0
-    columns, entries = np.empty(offsets[-1], np.int32), np.empty(offsets[-1])
-    for row in range(len(rows) * sound):
-        ahead = rows[min(row + _ROWS_AHEAD, len(rows) - 1)]
-        for entry in range(indptr[ahead], indptr[ahead + 1], _VALUES_PER_LINE):
-            prefetch(indices, entry)
-            prefetch(values, entry)
-        source, target = index(indptr[rows[row]]), index(offsets[row])
-        for entry in range(index(offsets[row + 1]) - target):
-            columns[target + entry] = indices[source + entry]
-            entries[target + entry] = values[source + entry]
-    labels, weights, sums = labels[rows], weights[rows[: len(weights)]], checksums[rows]
-    entry_bits, label_bits = entries.view(np.uint64), labels.view(np.uint64)
-    weight_bits, half, low = weights.view(np.uint64), index(32), index(0xFFFFFFFF)
-    for row in range(len(rows)):
-        total = index(1) + (label_bits[row] >> half) + (label_bits[row] & low)
-        if len(weights):
-            total += (weight_bits[row] >> half) + (weight_bits[row] & low)
-        for entry in range(index(offsets[row]), index(offsets[row + 1])):
-            total += index(np.uint32(columns[entry]))
-            total += (entry_bits[entry] >> half) + (entry_bits[entry] & low)
-        sound &= total == sums[row]
-    return sound, offsets, columns, entries, labels, weights
-
-
-@kernel(INDICES_OUT, REALS_OUT, REALS, INDICES_OUT)
-def _renumber(columns: Array, entries: Array, factor: Array, places: Array) -> Array:
-    """Scales `entries` and renumbers `columns`, in place. Returns the features that they touch.
-
-    `places` is scratch space, all zero before and after. The passes are free of branches.
-    """
-    if len(factor):
-        for entry in range(len(columns)):
-            entries[entry] *= factor[index(columns[entry])]
-    touched = np.empty(len(columns) + 1, np.int32)
-    count = 0
-    for entry in range(len(columns)):
-        column = index(columns[entry])
-        touched[index(count)] = column
-        count += places[column] == 0
-        places[column] = 1
-    for place in range(count):
-        places[index(touched[place])] = place
-    for entry in range(len(columns)):
-        columns[entry] = places[index(columns[entry])]
-    for place in range(count):
-        places[index(touched[place])] = 0
-    return touched[:count]

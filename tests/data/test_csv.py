@@ -7,8 +7,7 @@ import re
 import pandas as pd
 import pytest
 
-from croupier.data.readers import files
-from croupier.data.readers.tables import delimited
+from croupier.data.readers.tables import delimited, spool, table
 from croupier.errors import InputError
 from tests.data.conftest import dense
 
@@ -47,11 +46,13 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(params=["whole", "cut"])
+@pytest.fixture(params=["whole", "cut", "cut and joined"])
 def blocks(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(delimited, "BATCH_BYTES", 7)
     if request.param == "cut":
-        monkeypatch.setattr(files, "BLOCK_CHARACTERS", 7)
-        monkeypatch.setattr(delimited, "BATCH_BYTES", 1)
+        monkeypatch.setattr(table, "ENOUGH_CELLS", 0)
+        monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 0)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -212,3 +213,29 @@ def test_training_takes_a_named_encoding(reader):
     assert (
         reader.train(reader.file("a.csv", CLEAN.encode("cp1252")), encoding="cp1252").id == clean.id
     )
+
+
+def test_a_row_that_is_longer_than_arrows_runs_is_read(reader, monkeypatch):
+    clean = reader.train(reader.file("clean.csv", CLEAN))
+    monkeypatch.setattr(delimited, "_RUN_BYTES", 8)
+    monkeypatch.setattr(delimited, "_RUN_BYTES_A_COLUMN", 0)
+    for text in CLEAN, QUOTED:
+        assert reader.train(reader.file("long.csv", text)).id == clean.id
+
+
+def test_training_parses_each_block_once_and_leaves_no_spool(reader, blocks, monkeypatch):
+    parsed, parse = [], delimited.DelimitedFile._parse
+    monkeypatch.setattr(
+        delimited.DelimitedFile, "_parse", lambda *x: parsed.append(x[1]) or parse(*x)
+    )
+    reader.train(reader.file("clean.csv", CLEAN), label="label")
+    assert sorted(b"".join(parsed).splitlines()) == sorted(BODY.encode().splitlines())
+    assert not list(reader.folder.rglob("*.arrow"))
+
+
+def test_a_cell_is_placed_by_its_part_and_its_line(reader, blocks):
+    numbers = "".join(f"{n}.5,a,{n % 2}\n" for n in range(40))
+    reader.file("parts/1.csv", "x,town,label\n" + numbers)
+    reader.file("parts/2.csv", 'x,town,label\n1,"two\nlines",0\n\noops,a,1\n')
+    reader.train(reader.folder / "parts")
+    assert "2.csv, line 5: 'oops' in the column 'x'" in reader.said

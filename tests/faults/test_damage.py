@@ -142,18 +142,17 @@ def stored(folder, rows):
         return writer.finish(Description((rows.features.shape[1],)))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("form", ["sparse", "float64", "float32", "uint8"])
-def test_every_flipped_bit_is_found_when_its_row_is_used(tmp_path, form):
+def test_every_flipped_bit_is_found_when_its_row_is_used(tmp_path, monkeypatch, form, compiled):
     X, y = make_data(rows=5, features=3)
     X[2] = 0
     features = as_sparse(X) if form == "sparse" else abs(9 * X).astype(form)
     data = stored(tmp_path, Rows(features, y.astype(float), np.arange(5.0)))
-    everything = np.arange(5, dtype=np.uint32)[::-1].copy()
+    monkeypatch.setattr("croupier.data.dataset.has_compiler", lambda: compiled)
+    monkeypatch.setattr("croupier.data.rows._is_compiled", lambda _: compiled)
+    everything = np.arange(5, dtype=np.uint32)[::-1]
     ways = [lambda: data.take(everything), lambda: data.take(slice(0, 5))]
-    if form == "sparse":
-        from croupier.models.sparse_linear import _checked_rows
-
-        ways.append(lambda: _checked_rows(data, everything))
     for path in set(tmp_path.iterdir()) - {tmp_path / "info.json"}:
         content = np.memmap(path, np.uint8, "r+")
         for place, bit in np.ndindex(len(content), 8):
@@ -164,6 +163,8 @@ def test_every_flipped_bit_is_found_when_its_row_is_used(tmp_path, form):
             content[place] ^= 1 << bit
     for use in ways:
         use()
+    with pytest.raises(IndexError):
+        data.take(np.array([5], np.uint32))
 
 
 def test_a_changed_description_is_found_on_opening(tmp_path):

@@ -7,6 +7,7 @@ predictions line up with the training rows. Each format's libraries load only wh
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from croupier.data.reading import Notify, ReadOptions, Source, TrainingData
 from croupier.data.rows import Rows
 from croupier.data.splits import Holdout, Split, with_labels
 from croupier.errors import InputError
+
+if TYPE_CHECKING:
+    from croupier.data.readers.tables.table import Table
 
 __all__ = [
     "check_options",
@@ -67,9 +71,9 @@ def read_training(
     if data.format == "LIBSVM" and like is None:
         stored = matrices.store_libsvm(data, holdout, folder, notify)
     else:
-        description = _describe(data, options, holdout, notify, like)
+        description, table = _describe(data, options, holdout, folder, notify, like)
         coder = LabelCoder(description.label_names, data.name)
-        pieces = _encode(data, description, coder, notify, labelled=True)
+        pieces = _encode(data, description, coder, notify, labelled=True, table=table)
         stored = storing.store_training(pieces, description, coder, holdout, folder)
     description, by_split = stored.train.description, stored.by_split
     for split, other in scored.items():
@@ -160,29 +164,41 @@ def _is_table(description: Description) -> bool:
 
 
 def _describe(
-    data: Located, options: ReadOptions, holdout: Holdout, notify: Notify, like: Description | None
-) -> Description:
+    data: Located,
+    options: ReadOptions,
+    holdout: Holdout,
+    folder: Path,
+    notify: Notify,
+    like: Description | None,
+) -> tuple[Description, "Table | None"]:
+    """With the table, if that has kept its cells for the encoder."""
     if not data.is_table:
-        return like or matrices.describe_pair(data, holdout)
+        return like or matrices.describe_pair(data, holdout), None
     from croupier.data.readers.tables import extending, fitting, partition_options, selection
+    from croupier.data.readers.tables.table import Table
 
     if like is None:
-        options = partition_options.for_fitting(data, options, notify)
-        return fitting.fit(data, options, holdout, notify)
-    if not _is_table(like):
-        return like
-    selection.check_unchanged(data, partition_options.for_model(data, options, like), like)
-    # A user's module has a fixed number of inputs.
-    return like if options.family == "torch" else extending.extend(data, like, holdout, notify)
+        options = partition_options.for_fitting(data, table := Table(data), options, notify)
+        return fitting.fit(data, table, options, holdout, folder / "spool", notify), table
+    if _is_table(like):
+        selection.check_unchanged(data, partition_options.for_model(data, options, like), like)
+        if options.family != "torch":  # a user's module has a fixed number of inputs
+            like = extending.extend(data, like, holdout, notify)
+    return like, None
 
 
 def _encode(
-    data: Located, description: Description, coder: LabelCoder, notify: Notify, labelled: bool
+    data: Located,
+    description: Description,
+    coder: LabelCoder,
+    notify: Notify,
+    labelled: bool,
+    table: "Table | None" = None,
 ) -> Iterator[Rows]:
     if _is_table(description):
         from croupier.data.readers.tables import encoder
 
-        pieces = encoder.encode(data, description, coder, notify, labelled)
+        pieces = encoder.encode(table or data, description, coder, notify, labelled)
     else:
         pieces = matrices.encode(data, description, coder, notify, labelled)
     yield from _weighted(pieces, data) if labelled and data.weights is not None else pieces

@@ -10,11 +10,12 @@ import io
 import lzma
 import zlib
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
+
+import numpy as np
 
 from croupier import limits
 from croupier.base.stores import Download
@@ -26,7 +27,6 @@ LINE_CHARACTERS = 32 << 20
 
 UTF8 = "utf-8-sig"
 
-T = TypeVar("T")
 File = Path | Download
 
 
@@ -108,17 +108,17 @@ def head(path: TextFile, characters: int = 1 << 16) -> list[str]:
     return lines[:-1] if len(text) == characters and len(lines) > 1 else lines
 
 
-def blocks(path: TextFile) -> Generator[tuple[int, bytes], None, None]:
+def blocks(path: TextFile, characters: int = 0) -> Generator[tuple[int, bytes], None, None]:
     """(number of the first line, UTF-8 lines that each end in a bare line feed)."""
     line, unpacked, rest = 1, 0, ""
     with _reading(path) as file:
-        while text := file.read(BLOCK_CHARACTERS):
+        while text := file.read(characters or BLOCK_CHARACTERS):
             unpacked += len(text)
             limits.check(f"{path}: bytes once unpacked", unpacked, limits.DATASET_BYTES)
             if end := text.rfind("\n") + 1:
                 block = _as_utf8(rest + text[:end], path, line)
                 yield line, block
-                line, rest = line + block.count(b"\n"), ""
+                line, rest = line + count_lines(block), ""
             rest += text[end:]
             if len(rest) > LINE_CHARACTERS:
                 raise LimitError(
@@ -128,10 +128,6 @@ def blocks(path: TextFile) -> Generator[tuple[int, bytes], None, None]:
         yield line, _as_utf8(rest + "\n", path, line)
 
 
-def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
-    """Makes the next item on another thread while the caller works on this one."""
-    with closing(items), ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
+def count_lines(text: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

@@ -9,11 +9,11 @@ from croupier.errors import InputError
 
 # One more would leave no room for other features under `limits.FEATURES`.
 _MOST_BITS = 26
-_FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
+_FNV_BASIS, FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 # FNV's last bytes barely reach its top bits, and identifiers differ mostly in their last bytes.
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
 # Each byte position costs a round of NumPy calls, so one huge cell must not set their number.
-_HASHED_BYTES = 1024
+HASHED_BYTES = 1024
 
 
 def check_bits(bits: int | None) -> None:
@@ -23,27 +23,40 @@ def check_bits(bits: int | None) -> None:
 
 def number_buckets(numbers: Array, bits: int) -> Array:
     """The top bits of 2⁶⁴/φ times each uint64."""
-    found: Array = (numbers * np.uint64(_GOLDEN) >> np.uint64(64 - bits)).astype(np.int32)
+    found: Array = (numbers * np.uint64(GOLDEN) >> np.uint64(64 - bits)).astype(np.int32)
     return found
 
 
 def text_buckets(prefix: str, texts: Any, bits: int) -> Array:
-    """By the 64-bit FNV-1a of the prefix and each text in UTF-8. `texts` are Arrow's, with no nulls."""
+    return number_buckets(text_hashes(prefix, texts), bits)
+
+
+def basis(prefix: str) -> int:
     state = _FNV_BASIS
     for byte in prefix.encode():
-        state = (state ^ byte) * _FNV_PRIME % 2**64
-    _, offset_buffer, data_buffer = texts.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
-    data = np.frombuffer(data_buffer or b"", np.uint8)
-    lengths = np.minimum(np.diff(offsets), _HASHED_BYTES).astype(np.int16)
+        state = (state ^ byte) * FNV_PRIME % 2**64
+    return state
+
+
+def text_buffers(texts: Any) -> tuple[Array, Array]:
+    """Where each of Arrow's texts starts and the last ends, and their bytes."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return starts, np.frombuffer(data or b"", np.uint8)
+
+
+def text_hashes(prefix: str, texts: Any) -> Array:
+    """The 64-bit FNV-1a of the prefix and each text in UTF-8. `texts` are Arrow's, with no nulls."""
+    offsets, data = text_buffers(texts)
+    lengths = np.minimum(np.diff(offsets), HASHED_BYTES).astype(np.int16)
     # Sorted by length, the texts that still have bytes left are always a tail.
     order = np.argsort(lengths, kind="stable")
     starts = offsets[order].astype(np.intp)
-    hashes = np.full(len(texts), state, np.uint64)
+    hashes = np.full(len(texts), basis(prefix), np.uint64)
     for position, finished in enumerate(np.cumsum(np.bincount(lengths))[:-1]):
         tail = hashes[finished:]
         tail ^= data[position:].take(starts[finished:])
-        tail *= np.uint64(_FNV_PRIME)
-    found = np.empty(len(texts), np.int32)
-    found[order] = number_buckets(hashes, bits)
+        tail *= np.uint64(FNV_PRIME)
+    found = np.empty_like(hashes)
+    found[order] = hashes
     return found

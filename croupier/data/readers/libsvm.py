@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from croupier import limits
 from croupier.base.arrays import Array
+from croupier.base.threads import read_ahead
 from croupier.base.wording import quoted
 from croupier.data.readers import files
 from croupier.data.readers.hashing import number_buckets
@@ -28,7 +29,7 @@ def read(
 ) -> Iterator[Rows]:
     """Each piece is as wide as its highest index needs. An index that a row repeats adds up."""
     for path in paths:
-        for first_line, text in files.read_ahead(files.blocks(path)):
+        for first_line, text in read_ahead(files.blocks(path)):
             if len(rows := _Block(text, path, first_line).rows(labelled, hash_bits)):
                 yield rows
 

@@ -31,7 +31,9 @@ def local_parts(name: str, path: Path) -> tuple[Path, ...]:
         if name and path.is_dir():
             found = _parts_in(path)
         elif name and path.exists():
-            raise InputError(f"{name}: not a regular file; data is read twice, so save it first")
+            raise InputError(
+                f"{name}: not a regular file; data is read more than once, so save it first"
+            )
         else:
             matches = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
             if not name or not matches:

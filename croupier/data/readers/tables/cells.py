@@ -3,11 +3,15 @@
 Each cell's result depends on that cell alone, so the cut into batches plays no part.
 """
 
+import math
 import unicodedata
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +29,11 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "n
 # These count as missing only among numbers, since they could be real categories.
 NO_NUMBER = (*MISSING, "None", "none", "na", "-", "--", "–", "—", ".")
 
+_NO_NUMBER = pa.array(NO_NUMBER)
+_NULL = pa.scalar(None, pa.string())
+# Too long for `false`, and with no dollar sign to make its letters a currency's.
+_SURELY_A_WORD = r"^[A-Za-z][^$]{5,}$"
+
 PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 COMMA_NUMBER = r"^[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?$"
 # 1,234 and 1.234 are each a fraction in one country and a whole number in the next.
@@ -35,12 +44,17 @@ UNIT = "[ \u00a0]*(?:(?:US|[ACR])?[$]|[€£¥₹₩₽₺₪%])[ \u00a0]*"
 _MEASURE = r"^(?:(?P<before>[A-Z]{3}) )?[-+−]?[0-9][0-9., ]*(?P<after>[\pL°][\pL°²³/. ]*)?$"
 # Up to this share of words, a column still counts as numbers.
 _MOST_WORD_SHARE = 0.05
+_FEW_CELLS = 512  # a failing cast is slow, so these go first
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
-    where: str
+    locate: Callable[[], str]  # which may be slow
+
+    @property
+    def where(self) -> str:
+        return self.locate()
 
 
 @dataclass(frozen=True)
@@ -53,9 +67,17 @@ class Batch:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def only(self, chosen: Array) -> "Batch":
+        """The rows that are marked."""
+        if chosen.all():
+            return self
+        rows, where = pa.array(np.flatnonzero(chosen)), self.where
+        columns = pa.record_batch(list(self.columns), [""] * len(self.columns)).take(rows).columns
+        return Batch(columns, lambda row: where(rows[row].as_py()), self.decimal_mark)
+
     def cell(self, column: Column, row: int) -> Cell:
         value = column[row].as_py()
-        return Cell("" if value is None else str(value).strip(), self.where(row))
+        return Cell("" if value is None else str(value).strip(), partial(self.where, row))
 
     def refuse(self, column: Column, faulty: Array, fault: str) -> None:
         if faulty.any():
@@ -72,6 +94,32 @@ class Batch:
             )
             self.refuse(column, _mask(pc.match_substring_regex(bare, AMBIGUOUS_NUMBER)), fault)
         return numbers(column, self.decimal_mark, units=units)
+
+
+def joined(batches: Iterable[Batch], cells: float = math.inf) -> Iterator[Batch]:
+    """Joins neighbours that are written alike, until they have so many cells."""
+    for _, alike in groupby(batches, lambda x: (x.decimal_mark, [each.type for each in x.columns])):
+        run, size = [], 0
+        for batch in alike:
+            run.append(batch)
+            if (size := size + len(batch) * len(batch.columns)) >= cells:
+                yield _join(run)
+                run, size = [], 0
+        if run:
+            yield _join(run)
+
+
+def _join(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    starts, places = [0, *accumulate(map(len, batches))], [each.where for each in batches]
+
+    def where(row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return places[at](row - starts[at])
+
+    by_column = zip(*(each.columns for each in batches), strict=True)
+    return Batch(list(map(pa.concat_arrays, by_column)), where, batches[0].decimal_mark)
 
 
 def are_numbers(numbers: int, words: int) -> bool:
@@ -99,7 +147,10 @@ class Categories:
     places: Array
 
     def missing(self) -> Array:
-        flags: Array = _mask(pc.equal(self.texts, ""))[self.places]
+        return self.equal("")
+
+    def equal(self, text: str) -> Array:
+        flags: Array = _mask(pc.equal(self.texts, text)).take(self.places)
         return flags
 
 
@@ -140,18 +191,35 @@ def numbers(
     column: Column, mark: DecimalMark, *, truth_words: bool = True, units: bool = True
 ) -> Numbers:
     """With `truth_words`, true and false are 1 and 0. With `units`, $5 and 5% are 5."""
-    values = None
-    if mark != "," or not is_text(column):
-        with suppress(pa.ArrowInvalid):
-            _floats(column[:32])  # a failing cast is slow, so a few cells go first
-            values = _floats(column)
+    values = _plain_floats(column) if mark != "," or not is_text(column) else None
     if values is None:
         coded = pc.dictionary_encode(column, null_encoding="encode")
         texts = pc.utf8_trim_whitespace(coded.dictionary.fill_null(""))
-        texts = _without_unit(texts) if units else texts
-        values = _spelled_floats(texts, mark, truth_words)[coded.indices.to_numpy()]
+        spelled, unsure = (
+            np.full(len(texts), np.inf),
+            ~_mask(pc.match_substring_regex(texts, _SURELY_A_WORD)),
+        )
+        if len(texts := texts.filter(unsure)):
+            spelled[unsure] = _spelled_floats(
+                _without_unit(texts) if units else texts, mark, truth_words
+            )
+        values = spelled[coded.indices.to_numpy()]
     words = np.isinf(values)
     return Numbers(np.where(words, np.nan, values), words)
+
+
+def _plain_floats(column: Column) -> Array | None:
+    """None unless each cell is missing, or a number as programs write it."""
+    for has_missing in False, True:
+        with suppress(pa.ArrowInvalid):
+            if len(column) > _FEW_CELLS:
+                _floats(_with_nulls(column[:_FEW_CELLS]) if has_missing else column[:_FEW_CELLS])
+            return _floats(_with_nulls(column) if has_missing else column)
+    return None
+
+
+def _with_nulls(texts: Column) -> Column:
+    return pc.if_else(pc.is_in(texts, _NO_NUMBER), _NULL, texts)
 
 
 def _floats(column: Column) -> Array:
@@ -162,7 +230,7 @@ def _spelled_floats(texts: Column, mark: DecimalMark, truth_words: bool) -> Arra
     """Parses cells as floats. Text that is no number becomes infinity."""
     values = np.full(len(texts), np.inf)
     missing = pc.match_substring_regex(texts, r"^[-+]?nan$", ignore_case=True)
-    values[_mask(pc.or_(missing, pc.is_in(texts, pa.array(NO_NUMBER))))] = np.nan
+    values[_mask(pc.or_(missing, pc.is_in(texts, _NO_NUMBER)))] = np.nan
     for word, value in (("false", 0), ("true", 1)) if truth_words else ():
         values[_mask(pc.equal(pc.ascii_lower(texts), word))] = value
     texts = pc.replace_substring(texts, "−", "-")
@@ -186,9 +254,7 @@ def _spelled_floats(texts: Column, mark: DecimalMark, truth_words: bool) -> Arra
 
 def shared_unit(texts: Column) -> str:
     """What nearly all these cells have beside their number, as "kg" or "USD". Else ""."""
-    parts = pc.extract_regex(
-        texts.filter(pc.invert(pc.is_in(texts, pa.array(NO_NUMBER)))), _MEASURE
-    )
+    parts = pc.extract_regex(texts.filter(pc.invert(pc.is_in(texts, _NO_NUMBER))), _MEASURE)
     before, after = parts.drop_null().flatten()
     units = Counter[str](pc.binary_join_element_wise(before, after, "").to_pylist())
     unit, count = (units.most_common(1) or [("", 0)])[0]

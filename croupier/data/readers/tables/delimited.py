@@ -4,14 +4,17 @@ import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from croupier.base.threads import parallel_map
 from croupier.base.wording import counted, quoted
 from croupier.data.readers import files
 from croupier.data.readers.tables import dialect
@@ -20,8 +23,22 @@ from croupier.errors import InputError
 
 # Each column of a batch costs some calls, so wide tables need large batches.
 BATCH_BYTES = 8 << 20
-_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*$"
+_RUN_BYTES, _RUN_BYTES_A_COLUMN = 1 << 18, 1 << 12
+_TOTALS = pa.array(
+    [f"{kind}total{s}" for kind in ("", "grand ", "sub") for s in ("", "s")]
+    + ["sum", "summe", "gesamt", "totale", "totaal"]
+)
 _FIGURE_OR_BLANK = re.compile(r"[-+\d.,eE\s]*")
+
+
+@dataclass(frozen=True)
+class _Block:
+    lines: range
+    rows: Any  # a pyarrow.Table, in one chunk
+    # The rows that were skipped.
+    blank_rows: int
+    headers: int
+    totals: list[int]
 
 
 class DelimitedFile:
@@ -50,27 +67,18 @@ class DelimitedFile:
         self._spaced_quotes = re.compile(rb"%b *+(%b)" % (at_start, in_quotes))
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        # `""` is how a lone column's missing cell is written.
-        skips_blank = self._dialect.width > 1 and not self._keeps_blank_rows
-        blank = [""] * self._dialect.width if skips_blank else None
         blank_rows = headers = totals = data_rows = 0
         last_total = None
-        for line, block in self._blocks():
-            # Files that were joined end to end keep their BOMs.
-            text = block.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
-            table = self._parse(text, line)
-            filled = _without(table, blank)
-            rows = _without(filled, self._dialect.repeatable)
-            blank_rows += len(table) - len(filled)
-            headers += len(filled) - len(rows)
-            if len(rows):
+        for block in parallel_map(self._parse_block, self._blocks()):
+            blank_rows, headers = blank_rows + block.blank_rows, headers + block.headers
+            if len(rows := block.rows):
                 data_rows += len(rows)
-                named_total = pc.match_substring_regex(rows.column(0), _TOTAL)
-                totals += pc.sum(named_total).as_py()
-                is_total = named_total[-1].as_py() and _ends_in_figures(rows)
-                last_total = partial(self._where, text, line, len(rows) - 1) if is_total else None
-                columns = [rows.column(position).combine_chunks() for position in positions]
-                yield Batch(columns, partial(self._where, text, line), self._dialect.decimal_mark)
+                totals += len(block.totals)
+                where = partial(self._where, block.lines, len(rows))
+                is_total = len(rows) - 1 in block.totals and _ends_in_figures(rows)
+                last_total = partial(where, len(rows) - 1) if is_total else None
+                columns = [rows.column(position).chunk(0) for position in positions]
+                yield Batch(columns, where, self._dialect.decimal_mark)
         # On several rows the word is a category, and a total needs two rows to add up.
         if last_total and totals == 1 and data_rows > 2:
             raise InputError(
@@ -83,26 +91,26 @@ class DelimitedFile:
             if count
         ]
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        """(first line, whole rows), from the first data row on."""
+    def _blocks(self) -> Iterator[tuple[range, bytes]]:
+        """(lines, whole rows), from the first data row on."""
         line, pending = self._dialect.first_data_line, b""
-        for first_line, block in files.read_ahead(files.blocks(self._path)):
+        for first_line, block in files.blocks(self._path, BATCH_BYTES):
             if first_line < line:
                 block = block.split(b"\n", line - first_line)[-1]
             pending += block
-            if len(pending) >= BATCH_BYTES:
+            if 2 * len(pending) >= BATCH_BYTES:
                 end = self._end_of_whole_rows(pending := self._escaped(pending, whole=False))
                 if end == 0 and len(pending) > files.LINE_CHARACTERS:
                     break
                 if end:
-                    yield line, pending[:end]
-                    line, pending = line + pending.count(b"\n", 0, end), pending[end:]
+                    rows, pending = pending[:end], pending[end:]
+                    yield range(line, line := line + files.count_lines(rows)), rows
         pending = self._escaped(pending, whole=True)
         if (end := self._end_of_whole_rows(pending)) < len(pending):
             line += pending.count(b"\n", 0, end)
             raise InputError(f"{self._path}, line {line}: a quote opens a cell and is not closed")
         if pending:
-            yield line, pending
+            yield range(line, line + files.count_lines(pending)), pending
 
     def _escaped(self, text: bytes, whole: bool) -> bytes:
         if self._dialect.width == 1 and dialect.is_named_tsv(self._path):
@@ -111,8 +119,20 @@ class DelimitedFile:
         return dialect.escape_bare_quotes(text, tabs, whole)
 
     def _end_of_whole_rows(self, text: bytes) -> int:
-        whole = self._whole_rows.match(text) if b'"' in text else None
-        return whole.end() if whole else len(text)
+        if b'"' not in text or dialect.is_quoted_plainly(text, self._dialect.delimiter):
+            return len(text)
+        whole = self._whole_rows.match(text)
+        return whole.end() if whole else 0
+
+    def _parse_block(self, block: tuple[range, bytes]) -> _Block:
+        lines, text = block[0], _without_boms(block[1])
+        # `""` is how a lone column's missing cell is written.
+        skips_blank = self._dialect.width > 1 and not self._keeps_blank_rows
+        table = self._parse(text, lines.start).combine_chunks()
+        filled = _without(table, [""] * self._dialect.width if skips_blank else None)
+        rows = _without(filled, self._dialect.repeatable)
+        skipped = len(table) - len(filled), len(filled) - len(rows)
+        return _Block(lines, rows, *skipped, _totals(rows))
 
     def _parse(self, text: bytes, first_line: int) -> Any:
         delimiter, faulty = self._dialect.delimiter, []
@@ -125,8 +145,6 @@ class DelimitedFile:
 
         has_quotes = b'"' in text
         tight = self._spaced_quotes.sub(rb"\1", text) if has_quotes and b' "' in text else text
-        read = arrow_csv.ReadOptions(use_threads=False, block_size=len(tight) + 1)
-        read.column_names = self._positions
         parse = arrow_csv.ParseOptions(
             delimiter=delimiter, newlines_in_values=has_quotes, invalid_row_handler=on_wrong_width
         )
@@ -134,11 +152,17 @@ class DelimitedFile:
         parse.ignore_empty_lines = self._dialect.width > 1 or not self._keeps_blank_rows
         as_text = dict.fromkeys(self._positions, pa.string())
         convert = arrow_csv.ConvertOptions(column_types=as_text, check_utf8=False)
-        try:
-            return arrow_csv.read_csv(pa.BufferReader(tight), read, parse, convert)
-        except pa.ArrowInvalid as error:
-            if not faulty:
-                raise InputError(f"{self._path}, from line {first_line}: {error}") from None
+        # Short runs stay in the processor's cache, and halve the time. Arrow refuses a row that is longer.
+        for run_bytes in max(_RUN_BYTES, _RUN_BYTES_A_COLUMN * self._dialect.width), len(tight) + 1:
+            read = arrow_csv.ReadOptions(
+                use_threads=False, block_size=run_bytes, column_names=self._positions
+            )
+            try:
+                return arrow_csv.read_csv(pa.BufferReader(tight), read, parse, convert)
+            except pa.ArrowInvalid as error:
+                fault = error
+        if not faulty:
+            raise InputError(f"{self._path}, from line {first_line}: {fault}")
         rows = (row for row in self._records(text, first_line) if len(row.cells) == faulty[0])
         lines = (row.line for row in rows if not row.cells[0].startswith("#"))
         raise InputError(
@@ -150,11 +174,29 @@ class DelimitedFile:
         lines = map(bytes.decode, io.BytesIO(text))
         return dialect.records(lines, self._dialect.delimiter, first_line, self._keeps_blank_rows)
 
-    def _where(self, text: bytes, first_line: int, row: int) -> str:
+    def _where(self, own_lines: range, rows: int, row: int) -> str:
+        """For a block with so many rows. It may read the file again, so that no batch need keep its text."""
+        if rows == len(own_lines):
+            return f"{self._path}, line {own_lines[row]}"
+        text = _without_boms(next(each for lines, each in self._blocks() if lines == own_lines))
+        first_line = own_lines.start
         width, header = self._dialect.width, self._dialect.repeatable
         records = self._records(text, first_line)
         lines = (each.line for each in records if len(each.cells) == width and each.cells != header)
         return f"{self._path}, line {next(islice(lines, row, None), first_line)}"
+
+
+def _without_boms(text: bytes) -> bytes:
+    """Files that were joined end to end keep theirs."""
+    if BOM_UTF8[:1] not in text:  # one byte is found far sooner than four
+        return text
+    return text.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
+
+
+def _totals(rows: Any) -> list[int]:
+    """The rows whose first cell is a word such as Total."""
+    bare = pc.ascii_lower(pc.utf8_trim(rows.column(0), " \t\r\n\f:"))
+    return list(np.flatnonzero(pc.is_in(bare, _TOTALS).to_numpy()))
 
 
 def _ends_in_figures(table: Any) -> bool:
@@ -168,8 +210,8 @@ def _without(table: Any, cells: Sequence[str] | None) -> Any:
     if cells is None:
         return table
     same = pa.scalar(True)
-    for column, cell in zip(table.itercolumns(), cells, strict=True):
-        same = pc.and_(same, pc.equal(pc.utf8_trim_whitespace(column), cell))
+    for position, cell in enumerate(cells):
+        same = pc.and_(same, pc.equal(pc.utf8_trim_whitespace(table.column(position)), cell))
         if not pc.any(same).as_py():
             return table
     return table.filter(pc.invert(same))

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+import numpy as np
+
 from croupier.data.readers import files
 from croupier.data.readers.tables import cells, names
 from croupier.data.readers.tables.cells import DecimalMark
@@ -17,6 +19,7 @@ _DELIMITERS = "\t;|,"
 _HEAD_CHARACTERS, _HEAD_ROWS = 1 << 20, 200
 _MARK_ROWS = 2000
 
+_UNIT, _AMBIGUOUS = re.compile(cells.UNIT), re.compile(cells.AMBIGUOUS_NUMBER)
 _POINT = re.compile(f"{cells.PLAIN_NUMBER}|{cells.grouped_number(',', '.')}")
 _COMMA = re.compile(f"{cells.COMMA_NUMBER}|{cells.grouped_number('. ', ',')}")
 
@@ -54,6 +57,18 @@ def records(
             line = last_line + 1
     except csv.Error:  # a cell past the module's size limit; what came before it must do
         return
+
+
+def is_quoted_plainly(text: bytes, delimiter: str) -> bool:
+    """Whether the quotes in these lines are all as RFC 4180 has them. It is far quicker than a regex."""
+    data = np.frombuffer(text, np.uint8)
+    quotes, may_adjoin = np.flatnonzero(data == ord('"')), np.zeros(256, bool)
+    may_adjoin[list(f'{delimiter}\n"'.encode())] = True
+    # What lies before the text is taken from its end, which is a line feed too.
+    before, after = data.take(quotes[0::2] - 1), data.take(quotes[1::2] + 1)
+    return len(before) == len(after) and bool(
+        (may_adjoin.take(before) & may_adjoin.take(after)).all()
+    )
 
 
 def escape_bare_quotes(text: bytes, tabs: int, whole: bool = True) -> bytes:
@@ -107,6 +122,7 @@ def detect(path: files.TextFile, known: Collection[str] | None) -> Dialect:
     trials = {
         each: list(islice(records(tabbed if each == "\t" else lines, each), _HEAD_ROWS))
         for each in delimiters
+        if each == delimiters[0] or any(each in line for line in lines)
     }
     delimiter = max(trials, key=lambda each: _fit(trials[each], each))
     if not (rows := trials[delimiter]):
@@ -155,7 +171,7 @@ def _fit(rows: list[Record], delimiter: str) -> int:
 
 
 def _is_number(cell: str) -> bool:
-    bare = re.sub(cells.UNIT, "", cell)
+    bare = _UNIT.sub("", cell)
     return bool(_POINT.match(bare) or _COMMA.match(bare))
 
 
@@ -195,12 +211,13 @@ def _names_columns(top: list[str], below: list[Record], by_default: bool) -> boo
 
 
 def _decimal_mark(rows: Iterable[Record], delimiter: str) -> DecimalMark:
-    texts = {re.sub(cells.UNIT, "", cell) for row in rows for cell in row.cells}
-    clear = [text for text in texts if not re.match(cells.AMBIGUOUS_NUMBER, text)]
-    if any("." in text and _POINT.match(text) for text in clear):
-        return "."
-    if any("," in text and _COMMA.match(text) for text in clear):
+    marked: list[str] = []
+    for cell in (cell for row in rows for cell in row.cells if "." in cell or "," in cell):
+        marked.append(text := _UNIT.sub("", cell))
+        if "." in text and _POINT.match(text) and not _AMBIGUOUS.match(text):
+            return "."
+    if any("," in x and _COMMA.match(x) and not _AMBIGUOUS.match(x) for x in marked):
         return ","
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    doubtful = delimiter == ";" or (delimiter != "," and any(map(_COMMA.match, texts)))
+    doubtful = delimiter == ";" or (delimiter != "," and any(map(_COMMA.match, marked)))
     return "" if doubtful else "."

@@ -27,7 +27,6 @@ _BY_CHANCE = 0.001
 class _Counts:
     blank: int = 0
     unread: int = 0
-    first_unread: Cell | None = None
     nonzero: int = 0
     larger: int = 0
     smaller: int = 0
@@ -43,12 +42,21 @@ class Drift:
         self._counts: defaultdict[str, _Counts] = defaultdict(_Counts)
         self._unseen: Counter[str] = Counter()
         self._first_unseen: dict[str, str] = {}
-        self._located = 0
+        self._first_unread: dict[str, Cell] = {}
         # Numbers that --init has found to be codes, whose size means nothing.
         self._codes = {*encoding.categorical} - {
             *encoding.hashed,
             *(x.name for x in encoding.one_hot),
         }
+
+    def add(self, later: "Drift") -> None:
+        self.rows += later.rows
+        for name, counts in later._counts.items():
+            ours = vars(self._counts[name])
+            ours |= {kind: ours[kind] + count for kind, count in vars(counts).items()}
+        self._unseen += later._unseen
+        self._first_unseen = later._first_unseen | self._first_unseen
+        self._first_unread = later._first_unread | self._first_unread
 
     def blanks(self, name: str, missing: Array) -> None:
         self._counts[name].blank += int(np.count_nonzero(missing))
@@ -58,12 +66,9 @@ class Drift:
     ) -> None:
         """For numbers and dates. The `missing` cells include the `unread`."""
         self.blanks(name, missing)
-        counts = self._counts[name]
         if unread.any():
-            counts.unread += int(np.count_nonzero(unread))
-            if not counts.first_unread and self._located < _NOTED_COLUMNS:  # which is slow
-                counts.first_unread = batch.cell(column, int(unread.argmax()))
-                self._located += 1
+            self._counts[name].unread += int(np.count_nonzero(unread))
+            self._first_unread.setdefault(name, batch.cell(column, int(unread.argmax())))
 
     def amounts(self, number: Number, values: Array, wild: Array) -> None:
         if number.name in self._codes:
@@ -98,7 +103,7 @@ class Drift:
         for name, counts in self._counts.items():
             is_unlikely = self._encoding.blank_shares.get(name, 0) ** self.rows < _BY_CHANCE
             if counts.unread >= _FEWEST_UNREAD and counts.blank == self.rows and is_unlikely:
-                cell = counts.first_unread or Cell("", self._source)
+                cell = self._first_unread[name]
                 raise InputError(
                     f"{cell.where}: no cell of the column {quoted(name)} is {self._wanted(name)}, as "
                     f"in training. The first is {quoted(cell.text)}. Are the columns in the training "
@@ -109,15 +114,14 @@ class Drift:
         return "a date" if any(name == x.name for x in self._encoding.dates) else "a finite number"
 
     def notices(self) -> Iterator[str]:
-        unread = {name: each for name, each in self._counts.items() if each.unread}
-        for name, counts in unread.items():
-            if cell := counts.first_unread:
-                yield (
-                    f"{cell.where}: {quoted(cell.text)} in the column {quoted(name)} is not "
-                    f"{self._wanted(name)}, and counts as missing ({counted(counts.unread, 'such cell')} "
-                    "in the column)."
-                )
-        if more := [name for name, each in unread.items() if not each.first_unread]:
+        unread = [name for name, each in self._counts.items() if each.unread]
+        for name in unread[:_NOTED_COLUMNS]:
+            cell, count = self._first_unread[name], counted(self._counts[name].unread, "such cell")
+            yield (
+                f"{cell.where}: {quoted(cell.text)} in the column {quoted(name)} is not "
+                f"{self._wanted(name)}, and counts as missing ({count} in the column)."
+            )
+        if more := unread[_NOTED_COLUMNS:]:
             yield f"{self._source}: words also count as missing in the columns {listed(more)}."
         if self._unseen:
             example = self._first_unseen[self._unseen.most_common(1)[0][0]]

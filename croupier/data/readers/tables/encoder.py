@@ -4,34 +4,42 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from croupier.base.arrays import Array
+from croupier.base.threads import parallel_map
 from croupier.base.wording import counted, quoted
 from croupier.data.dataset import Description
 from croupier.data.readers.labels import LabelCoder
 from croupier.data.readers.sources import Located
 from croupier.data.readers.tables import cells
+from croupier.data.readers.tables.assembly import assemble
 from croupier.data.readers.tables.cells import Batch, Column
 from croupier.data.readers.tables.drift import Drift
 from croupier.data.readers.tables.encoding import Encoding
-from croupier.data.readers.tables.features import Entries, column_encoders
+from croupier.data.readers.tables.features import column_encoders
 from croupier.data.readers.tables.fields import FieldCoder
 from croupier.data.readers.tables.label import NA
 from croupier.data.readers.tables.selection import match_columns
 from croupier.data.readers.tables.table import Table
 from croupier.data.reading import Notify
-from croupier.data.rows import Csr, Features, Rows
+from croupier.data.rows import Features, Rows
 
 # Rows are held back until this many show that each column can be read.
 _ROWS_TO_JUDGE = 100
 
 
 def encode(
-    data: Located, description: Description, coder: LabelCoder, notify: Notify, labelled: bool
+    table: Located | Table,
+    description: Description,
+    coder: LabelCoder,
+    notify: Notify,
+    labelled: bool,
 ) -> Iterator[Rows]:
     """Gives one row for each of the table's. A missing label is NaN."""
     encoding = Encoding.from_dict(description.encoding)
-    table = Table(data if labelled else replace(data, labels=None), encoding, not labelled)
+    if isinstance(table, Located):
+        table = Table(table if labelled else replace(table, labels=None), encoding, not labelled)
     offered = match_columns(table, encoding, labelled)
     wanted = encoding.inputs + ([encoding.label] if labelled else [])
     if labelled and encoding.weight in offered:
@@ -41,7 +49,19 @@ def encode(
     encoders, drift, unlabelled = column_encoders(encoding), Drift(encoding, table.name), 0
     held: list[Rows] = []
     fields = None if encoding.fields is None else FieldCoder(encoding)
-    for batch in table.batches([offered[name] for name in wanted]):
+
+    def encode_inputs(batch: Batch) -> tuple[Batch, Features, Drift]:
+        columns, own = dict(zip(wanted, batch.columns, strict=True)), Drift(encoding, table.name)
+        own.rows = len(batch)
+        entries = [x for each in encoders for x in each.entries(batch, columns[each.name], own)]
+        return (
+            batch,
+            fields.features(entries) if fields else assemble(entries, len(batch), encoding),
+            own,
+        )
+
+    batches = table.batches([offered[name] for name in wanted])
+    for batch, features, own_drift in parallel_map(encode_inputs, batches):
         columns = dict(zip(wanted, batch.columns, strict=True))
         labels, weights = np.zeros(len(batch)), None
         if labelled:
@@ -51,16 +71,15 @@ def encode(
             weights = batch.numbers(column := columns[encoding.weight], encoding.units).values
             faulty = ~(weights >= 0) & ~np.isnan(labels)
             batch.refuse(column, faulty, "the weight {} is not a number from 0 up")
-        entries = [x for each in encoders for x in each.entries(batch, columns[each.name], drift)]
-        features = fields.features(entries) if fields else _features(entries, len(batch), encoding)
         held.append(Rows(features, labels, weights))
-        drift.rows += len(batch)
+        drift.add(own_drift)
         if drift.rows >= _ROWS_TO_JUDGE:
             drift.refuse_unreadable()
             yield from held
             held.clear()
     drift.refuse_unreadable()
     yield from held
+    pa.default_memory_pool().release_unused()
     table.report(notify)
     if unlabelled:
         notify(
@@ -82,24 +101,3 @@ def _labels(batch: Batch, column: Column, coder: LabelCoder, units: bool) -> Arr
     filled = np.array([bool(text) for text in texts])
     places = np.where(filled, np.cumsum(filled) - 1, -1)[coded.places]
     return coder.encode_places(list(filter(None, texts)), places)
-
-
-def _features(entries: list[Entries], rows: int, encoding: Encoding) -> Features:
-    """Dense for a table of numbers alone. Entries that share a feature add up."""
-    even = [each for each in entries if each.rows is None]
-    indices, values = np.empty((len(even), rows), np.int32), np.empty((len(even), rows))
-    for slot, each in enumerate(even):
-        indices[slot], values[slot] = each.features, each.values
-    if not (encoding.categorical or encoding.dates or encoding.texts):
-        return np.ascontiguousarray(values.T)
-    from scipy.sparse import coo_array
-
-    values, shape = np.ascontiguousarray(values.T), (rows, encoding.width)
-    kept = values != 0
-    indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-    matrix = Csr(indptr, indices.T[kept], values[kept], encoding.width).to_scipy()
-    matrix.sum_duplicates()
-    for each in entries:
-        if each.rows is not None:
-            matrix += coo_array((each.values, (each.rows, each.features)), shape).tocsr()
-    return Csr.from_scipy(matrix)

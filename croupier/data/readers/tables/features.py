@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,11 @@ from croupier.data.readers.tables import cells, dates, words
 from croupier.data.readers.tables.cells import Batch, Column
 from croupier.data.readers.tables.drift import Drift
 from croupier.data.readers.tables.encoding import CALENDAR, Date, Encoding, Number, OneHot
+from croupier.data.readers.tables.lookup import UNDECIDED, Lookup
 from croupier.data.readers.tables.wild import is_wild
+
+# In one batch. Loading the compiler would take longer than a small table does.
+CELLS_WORTH_COMPILING = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Entries:
     """One for each row, unless `rows` says whose they are. Those of 0 are dropped."""
 
     features: Array | int
-    values: Array | float
+    values: Array
     rows: Array | None = None
 
 
@@ -89,11 +94,26 @@ class Categories:
         return found
 
     def entries(self, batch: Batch, column: Column, drift: Drift) -> Iterator[Entries]:
+        is_large = len(batch) * len(self._encoding.categorical) >= CELLS_WORTH_COMPILING
+        if not (is_large and cells.is_text(column)):
+            features = self._tidied_features(column, drift)
+        else:
+            features = self._lookup.features(column)
+            if len(rest := np.flatnonzero(features == UNDECIDED)):
+                features[rest] = self._tidied_features(column.take(rest), drift)
+        yield Entries(features, features >= 0)
+
+    def _tidied_features(self, column: Column, drift: Drift) -> Array:
         coded = cells.categories(column)
-        features = self.features(coded.texts)[coded.places]
+        features = self.features(coded.texts).take(coded.places)
         if not self._is_also_amounts:  # for which a new number is nothing unusual
             drift.categories(self.name, coded, features < 0)
-        yield Entries(features, features >= 0)
+        return features
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        buckets = self._encoding.buckets if self._is_hashed else range(0)
+        return Lookup(f"{self.name}=", self._values, self._features[:-1], buckets)
 
 
 class Dates:

@@ -1,6 +1,7 @@
 """Fits a table's encoding on a sample of its training rows."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
@@ -27,14 +28,22 @@ _FEWEST_BITS, _MOST_BITS = 12, {"linear": 22, "fm": 20, "fields": 20}
 _MOST_BITS_OF_NETWORKS = 13  # whose every step moves all their weights
 
 
-def fit(data: Located, options: ReadOptions, holdout: Holdout, notify: Notify) -> Description:
-    table = Table(data)
+def fit(
+    data: Located,
+    table: Table,
+    options: ReadOptions,
+    holdout: Holdout,
+    folder: Path,
+    notify: Notify,
+) -> Description:
+    """Leaves the table's cells in its spool, in `folder`, for the encoder."""
     if later := table.later_columns():
         notify(f"{data.name}: left out {listed(later)}, which the first part lacks.")
     if keys := [key for key in data.partition_keys if key not in table.columns]:
         notify(f"{data.name}: left out {listed(keys)}, which only the folders' names hold.")
     selected = selection.select(table, options)
     label = Label(selected.label, selected.numeric)
+    table.keep([label.name, *selected.inputs, *filter(None, [selected.weight])], folder)
     found = survey(table, label, selected.inputs, holdout)
     if not found.rows:
         held = " left for training" if holdout.shares else ""

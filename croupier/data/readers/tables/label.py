@@ -1,6 +1,7 @@
 """What a table's label column holds: numbers, or the names of classes."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,18 +24,19 @@ class Label:
         self._first_word: Cell | None = None
         self._values: set[str] = set()  # complete only up to `limits.CLASSES`
 
-    def take(self, batch: Batch, rows: Array) -> Array:
-        """Looks at these rows of the batch's first column, and returns those that have a label."""
-        column = batch.columns[0].take(rows)
-        coded = cells.categories(column, keep_na=True)
+    def take(self, batch: Batch, chosen: Array) -> Array:
+        """Looks at the marked rows of the batch's first column, and marks those that have a label."""
+        batch = replace(batch, columns=batch.columns[:1]).only(chosen)
+        coded = cells.categories(column := batch.columns[0], keep_na=True)
         if len(self._values) <= limits.CLASSES + 2:
             self._values.update(coded.texts.to_pylist())
         found = cells.numbers(column, batch.decimal_mark, truth_words=False)
         self._numbers += int(np.count_nonzero(~np.isnan(found.values)))
         self._words += int(np.count_nonzero(found.words))
         if self._words and not self._first_word:
-            self._first_word = batch.cell(batch.columns[0], int(rows[found.words.argmax()]))
-        labelled: Array = rows[~cells.categories(column).missing()]
+            self._first_word = batch.cell(column, int(found.words.argmax()))
+        labelled = chosen.copy()
+        labelled[chosen] = ~(coded.missing() | coded.equal(NA))
         return labelled
 
     def names(self, source: str) -> tuple[str, ...]:

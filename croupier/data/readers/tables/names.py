@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from croupier.base.wording import listed, quoted
 from croupier.errors import InputError
@@ -13,6 +14,7 @@ def tidy(name: object) -> str:
     return unicodedata.normalize("NFC", str(name).strip())
 
 
+@lru_cache(maxsize=1 << 10)  # as every part of a table has the same
 def loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 

@@ -17,8 +17,8 @@ from croupier.errors import InputError
 _LISTS = ("ignore", "categorical", "numeric", "text")
 
 
-def for_fitting(data: Located, options: ReadOptions, notify: Notify) -> ReadOptions:
-    if not _may_have_partitions(data) or not (table := Table(data)).from_folders:
+def for_fitting(data: Located, table: Table, options: ReadOptions, notify: Notify) -> ReadOptions:
+    if not table.from_folders:
         return options
     notify(f"{data.name}: read {listed(table.from_folders)} from the folders' names.")
     shifted = _counting_from_files_end(options, table.columns, len(table.from_folders))
@@ -43,18 +43,13 @@ def for_fitting(data: Located, options: ReadOptions, notify: Notify) -> ReadOpti
 
 def for_model(data: Located, options: ReadOptions, like: Description) -> ReadOptions:
     """Under `--init`, where positions count in the model's table."""
-    if not _may_have_partitions(data):
+    if not (data.paths and "=" in str(data.paths[0])):  # which saves opening every part once more
         return options
     encoding = Encoding.from_dict(like.encoding)
     from_folders, own = Table(data, encoding).from_folders, list(encoding.columns)
     while own and own[-1] in from_folders:
         own.pop()
     return _counting_from_files_end(options, encoding.columns, len(encoding.columns) - len(own))
-
-
-def _may_have_partitions(data: Located) -> bool:
-    """Saves opening every part once more."""
-    return bool(data.paths) and "=" in str(data.paths[0])
 
 
 def _counting_from_files_end(options: ReadOptions, columns: list[str], count: int) -> ReadOptions:

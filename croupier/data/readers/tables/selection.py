@@ -85,7 +85,8 @@ def select(table: Table, options: ReadOptions) -> Selection:
 def match_columns(table: Table, encoding: Encoding, labelled: bool) -> dict[str, str]:
     """The table's name for each of the training table's columns that it has. It must have the inputs."""
     offered = _line_up(table, encoding, labelled)
-    if absent := [x for x in encoding.inputs + [encoding.label] * labelled if x not in offered]:
+    needed = [*encoding.inputs, encoding.label] if labelled else encoding.inputs
+    if absent := [name for name in needed if name not in offered]:
         raise InputError(
             f"{table.name}: lacks {listed(absent)}, which the training table had; "
             f"it has {listed(filter(None, table.columns), 20)}"

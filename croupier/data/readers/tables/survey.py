@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from croupier.base.arrays import Array
-from croupier.data.readers.hashing import number_buckets
+from croupier.base.threads import parallel_map
+from croupier.data.readers.hashing import number_buckets, text_buffers
 from croupier.data.readers.tables import cells
-from croupier.data.readers.tables.cells import Column, DecimalMark
+from croupier.data.readers.tables.cells import Batch, Column, DecimalMark, joined
 from croupier.data.readers.tables.label import Label
 from croupier.data.readers.tables.table import Table
 from croupier.data.splits import Holdout
@@ -25,6 +26,7 @@ _FEW_VALUES, _FEW_CHARACTERS = 1000, 1 << 18
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 1 << 11, 1 << 17, 1 << 22
 _SHORT_CELL_BYTES = 32  # a longer cell counts as several
 _KEY_BITS = 30
+_ROWS_WORTH_THREADS = 1 << 15
 # A column with fewer different values loses nothing by being read as categories.
 MANY_VALUES = 20
 TRIED_CELLS = 2000  # enough to show a spelling, and quick to parse in many ways
@@ -88,6 +90,13 @@ class ColumnSample:
     @cached_property
     def categories(self) -> cells.Categories:
         """Here no text repeats."""
+        return self._categories()
+
+    def parse_now(self) -> None:
+        """For a thread. Python 3.11 would let only one at a time into a `cached_property`."""
+        self._bare_numbers, self.categories = self._numbers(""), self._categories()
+
+    def _categories(self) -> cells.Categories:
         parts = [cells.categories(piece) for piece, _ in self.pieces]
         coded = pc.dictionary_encode(pa.concat_arrays([x.texts.take(x.places) for x in parts]))
         return cells.Categories(coded.dictionary, coded.indices.to_numpy())
@@ -116,55 +125,52 @@ class Survey:
 def survey(table: Table, label: Label, inputs: Sequence[str], holdout: Holdout) -> Survey:
     """It shows `label` every training row."""
     columns = [ColumnSample(name) for name in (label.name, *inputs)]
-    keys: list[Array] = []
-    costs: list[Array] = []
+    sample: list[Batch] = []
+    keys = np.empty(0, np.int32)
+    costs = np.empty(0)
     rows, below = 0, 1 << _KEY_BITS
-    for batch, mark in _training_rows(table, label, inputs, holdout):
-        drawn = number_buckets(
-            np.arange(rows, rows := rows + len(batch[0]), dtype=np.uint64), _KEY_BITS
-        )
-        kept = np.flatnonzero(drawn < below)
-        for sample, column in zip(columns, batch, strict=True):
-            sample.pieces.append((column if len(kept) == len(drawn) else column.take(kept), mark))
-            if below < 1 << _KEY_BITS:
-                sample.look_at(column, mark)
-        keys.append(drawn[kept])
-        costs.append(sum((_cost(each.pieces[-1][0]) for each in columns), np.zeros(len(kept))))
-        while _is_full(costs):
-            for sample in columns if below == 1 << _KEY_BITS else ():
-                for piece in sample.pieces:
-                    sample.look_at(*piece)
+    for batch in _training_rows(table, label, inputs, holdout):
+        numbers = np.arange(rows, rows := rows + len(batch), dtype=np.uint64)
+        drawn = number_buckets(numbers, _KEY_BITS)
+        if below < 1 << _KEY_BITS:
+            _look_at(batch, columns)
+        sample.append(batch.only(drawn < below))
+        keys = np.append(keys, drawn[drawn < below])
+        costs = np.append(costs, sum(map(_cost, sample[-1].columns)))
+        while len(keys) > _MOST_ROWS or (len(keys) > _FEWEST_ROWS and costs.sum() > _MOST_CELLS):
+            sample = list(joined(sample))
+            for each in sample if below == 1 << _KEY_BITS else ():
+                _look_at(each, columns)
             below //= 2
-            places = [np.flatnonzero(each < below) for each in keys]
-            keys, costs = (
-                [x[at] for x, at in zip(each, places, strict=True)] for each in (keys, costs)
-            )
-            for sample in columns:
-                pairs = zip(sample.pieces, places, strict=True)
-                sample.pieces = [(column.take(at), mark) for (column, mark), at in pairs]
+            kept = np.split(keys < below, np.cumsum(list(map(len, sample)))[:-1])
+            sample = list(map(Batch.only, sample, kept))
+            keys, costs = keys[keys < below], costs[keys < below]
+    for batch in joined(sample):
+        for column, piece in zip(columns, batch.columns, strict=True):
+            column.pieces.append((piece, batch.decimal_mark))
+    if len(keys) >= _ROWS_WORTH_THREADS:
+        list(parallel_map(ColumnSample.parse_now, columns))
     return Survey(rows, columns[0], columns[1:])
+
+
+def _look_at(batch: Batch, samples: list[ColumnSample]) -> None:
+    for sample, column in zip(samples, batch.columns, strict=True):
+        sample.look_at(column, batch.decimal_mark)
 
 
 def _cost(column: Column) -> Array:
     if not cells.is_text(column):
         return np.ones(len(column))
-    lengths: Array = pc.binary_length(column).fill_null(0).to_numpy()
-    return np.asarray(1 + lengths // _SHORT_CELL_BYTES)
-
-
-def _is_full(costs: list[Array]) -> bool:
-    rows = sum(map(len, costs))
-    return rows > _MOST_ROWS or (rows > _FEWEST_ROWS and sum(map(np.sum, costs)) > _MOST_CELLS)
+    return np.asarray(1 + np.diff(text_buffers(column)[0]) // _SHORT_CELL_BYTES)
 
 
 def _training_rows(
     table: Table, label: Label, inputs: Sequence[str], holdout: Holdout
-) -> Iterator[tuple[Sequence[Column], DecimalMark]]:
+) -> Iterator[Batch]:
     """The label's and the inputs' cells, in the rows that are not held out and have a label."""
     start = 0
     for batch in table.batches([label.name, *inputs]):
-        rows = label.take(batch, np.flatnonzero(~holdout.held(start, len(batch))))
+        labelled = label.take(batch, ~holdout.held(start, len(batch)))
         start += len(batch)
-        if len(rows):
-            whole = len(rows) == len(batch)
-            yield [x if whole else x.take(rows) for x in batch.columns], batch.decimal_mark
+        if labelled.any():
+            yield batch.only(labelled)

@@ -1,21 +1,27 @@
 """One or more parts read as one table, with their columns lined up by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
+from croupier.base.threads import read_ahead
 from croupier.base.wording import counted, listed
 from croupier.data.readers.sources import Located
 from croupier.data.readers.storing import no_rows
 from croupier.data.readers.tables import names
-from croupier.data.readers.tables.cells import Batch
+from croupier.data.readers.tables.cells import Batch, joined
 from croupier.data.readers.tables.delimited import DelimitedFile
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.partitions import Partitioned, with_partitions
+from croupier.data.readers.tables.spool import Spool
 from croupier.data.readers.tables.typed import DeltaTable, Frame, ParquetFile
 from croupier.data.reading import Notify
 from croupier.errors import InputError
 
 _NOTED_PARTS = 3
+# A batch costs some calls for each column, so those of small parts and of wide tables are joined.
+_ENOUGH_ROWS, ENOUGH_CELLS = 1 << 14, 1 << 22
 # A part's `columns` have "" for no name. Without a header, they are the positions: "0", "1", …
 # Its `notes` are sentences for the user on how it was read.
 Part = DelimitedFile | ParquetFile | DeltaTable | Frame | Partitioned
@@ -61,6 +67,7 @@ class Table:
         # The last of `columns`, which are in the folders' names and not in the files.
         self.from_folders = list(first.cells) if isinstance(first, Partitioned) else []
         self.is_typed = source.format != "CSV"  # whether the format says which columns are text
+        self._spool: Spool | None = None
 
     def later_columns(self) -> list[str]:
         """The columns that the first part lacks, and that are therefore not read."""
@@ -68,11 +75,27 @@ class Table:
         wider = [part.columns for part in named if len(part.columns) > len(self.columns)]
         return [name for name in dict.fromkeys(chain(*wider)) if name and name not in self.columns]
 
+    def keep(self, columns: Sequence[str], folder: Path) -> None:
+        """The next whole reading keeps these columns for the one after it."""
+        # A large table with types is read again as quickly as it would be written.
+        self._spool = Spool(columns, None if self.is_typed else folder)
+
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        if not (spool := self._spool):
+            return read_ahead(self._read(columns))
+        places = {name: at for at, name in enumerate(spool.columns)}
+        if spool.is_full:
+            batches, self._spool = spool.drain(), None
+        else:
+            batches = spool.fill(read_ahead(self._read(spool.columns)))
+        return (replace(x, columns=[x.columns[places[name]] for name in columns]) for x in batches)
+
+    def _read(self, columns: Sequence[str]) -> Generator[Batch, None, None]:
         # All parts are checked first, so that a fault in the last does not wait for the others.
-        plans = [self._positions(part, columns) for part in self._parts]
-        for part, positions in zip(self._parts, plans, strict=True):
-            yield from part.batches(positions)
+        plans = [part.batches(self._positions(part, columns)) for part in self._parts]
+        yield from joined(
+            chain.from_iterable(plans), min(_ENOUGH_ROWS * len(columns), ENOUGH_CELLS)
+        )
 
     def _positions(self, part: Part, columns: Sequence[str]) -> list[int]:
         offered = part.columns

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from croupier.base.wording import quoted
 from croupier.data.readers import files
+from croupier.data.readers.hashing import text_buffers
 from croupier.data.readers.labels import check_label_shape
 from croupier.data.readers.lakehouse import Snapshot
 from croupier.data.readers.tables import names
@@ -45,7 +46,8 @@ def _plain(column: Column, name: str, source: str) -> Column:
         if types.is_duration(kind):
             return column.cast(pa.int64())
         text = column.cast(pa.string())
-        text.validate(full=True)  # Parquet's reader does not check that text is UTF-8
+        if text_buffers(text)[1].max(initial=0) >= 0x80:
+            text.validate(full=True)  # Parquet's reader does not check that text is UTF-8
         return text.cast(pa.float64()) if types.is_decimal(kind) else text
     except pa.ArrowException:
         raise InputError(
