@@ -121,7 +121,7 @@ def resolve(
 def _describe(spec: JobSpec, geometry: Geometry) -> str:
     assert spec.epochs
     length = f"{counted(spec.epochs, 'epoch')} of {counted(geometry.steps_per_epoch, 'step')}"
-    warmup = f", after {counted(spec.warmup, 'step')} of warm-up" * bool(spec.warmup)
+    warmup = f", after {counted(spec.warmup, 'step')} of warm-up" if spec.warmup else ""
     summary = (
         f"{length}, each {counted(spec.shards, 'shard')} × "
         f"{spec.batch_size} rows in {spec.order} order; {spec.optimizer} with lr {spec.lr:.3g} "

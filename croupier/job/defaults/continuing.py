@@ -14,6 +14,7 @@ from croupier.job.defaults.lengths import run_length
 from croupier.job.defaults.scaling import fit_scaling
 from croupier.job.plan import Plan
 from croupier.job.spec import JobSpec, PartialSpec
+from croupier.models.layers import split_first_layer
 from croupier.models.scaling import Scaling
 from croupier.models.signature import Signature
 
@@ -106,15 +107,14 @@ def carried_over(
     if before.signature.description.features != description.features:
         assert before.blocks
         parents = parent_features(before.signature.description, description)
-        rows, others = before.blocks[0].shape[0], before.blocks.size - before.blocks[0].size
         for name, start in ({"weights": 0, "outer_velocity": 0} | before.optimizer.slots).items():
             if (vector := tensors.get(name)) is not None:
-                end = len(vector) - others
-                added = vector[:end].reshape(rows, -1)[parents]
+                first_layer, _ = split_first_layer(before.blocks, vector)
+                added = first_layer[parents]
                 added[parents < 0] = start
                 if name == "weights" and added_weights is not None:
                     added = added_weights
-                tensors[name] = np.insert(vector, end, added.ravel())
+                tensors[name] = np.insert(vector, first_layer.size, added.ravel())
     for name in before.optimizer.counts:
         tensors[name], facts = np.zeros_like(tensors[name]), facts | {"updates": 0}
     return Bundle(tensors, facts)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 from math import ceil, sqrt
 
 import numpy as np
@@ -67,7 +68,7 @@ def _l2_and_lr(spec: JobSpec, chooses_l2: bool, pilot: Pilot, step_sizes: StepSi
             l2 = _descend(lambda x: losses(x, lr).mean(), l2, _L2_RUNGS, margin)  # noqa: B023
         if chooses_lr:
             lr = _descend(lambda x: losses(l2, x).mean(), lr, _LR_RUNGS, margin)  # noqa: B023
-    chosen = " and ".join(["L2"] * chooses_l2 + ["lr"] * chooses_lr)
+    chosen = " and ".join(compress(["L2", "lr"], [chooses_l2, chooses_lr]))
     note = f" Cross-validation on the training rows chose {chosen}."
     return Piloted(at(l2, lr), note, is_lower(losses(l2, lr), pilot.guessing_losses()))
 

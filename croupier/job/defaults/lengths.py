@@ -12,6 +12,8 @@ from croupier.orders import Geometry
 
 _STEP_ROWS, _LARGEST_STEP_ROWS = 64, 8192
 _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 10, 1000, 5000
+# With more columns than rows, rows are nearly orthogonal, and a linear model needs few steps.
+_WIDE_ENTRIES, _LEAST_WIDE_STEPS = 500_000_000, 400
 # From here on, data is large: one pass holds steps enough, even with bigger batches.
 LARGE_ROWS = 500_000
 _STEPS_PER_LARGE_EPOCH, _ROWS_TO_SEE = 1000, 5_000_000
@@ -24,16 +26,26 @@ def _is_large_and_sparse(signature: Signature, rows: int) -> bool:
     return rows >= LARGE_ROWS and signature.is_linear and signature.sparse
 
 
+def step_rows_for(rows: int) -> int:
+    """The default B."""
+    if rows < LARGE_ROWS:
+        return _STEP_ROWS
+    return min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
+
+
 def run_length(spec: JobSpec, signature: Signature, rows: int) -> tuple[int, int]:
     """The batch size and the number of epochs."""
+    batch_size = spec.batch_size or ceil(step_rows_for(rows) / spec.shards)
     if rows >= LARGE_ROWS:
         rows_to_see = _SPARSE_ROWS_TO_SEE if _is_large_and_sparse(signature, rows) else _ROWS_TO_SEE
-        step_rows = min(1 << (rows // _STEPS_PER_LARGE_EPOCH).bit_length(), _LARGEST_STEP_ROWS)
-        batch_size = spec.batch_size or ceil(step_rows / spec.shards)
         return batch_size, spec.epochs or ceil(rows_to_see / rows)
-    batch_size = spec.batch_size or ceil(_STEP_ROWS / spec.shards)
     steps_per_epoch = Geometry(rows, spec.shards, batch_size).steps_per_epoch
-    epochs = min(max(_LEAST_EPOCHS, ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+    steps = _LEAST_STEPS
+    if signature.is_linear and not signature.sparse and rows < signature.features:
+        steps = min(
+            steps, max(_WIDE_ENTRIES // (_STEP_ROWS * signature.features), _LEAST_WIDE_STEPS)
+        )
+    epochs = min(max(_LEAST_EPOCHS, ceil(steps / steps_per_epoch)), _MOST_EPOCHS)
     return batch_size, spec.epochs or epochs
 
 

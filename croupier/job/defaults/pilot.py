@@ -16,12 +16,13 @@ import numpy as np
 from croupier.base.arithmetic import log
 from croupier.base.arrays import Array
 from croupier.base.randomness import Purpose, permutation, stream
+from croupier.base.threads import parallel_map
 from croupier.data.dataset import Dataset
 from croupier.data.rows import Csr, Features, as_sparse
 from croupier.job.spec import JobSpec
 from croupier.models.base import Model, ModelContext, ModelSetup, ShardBatch
 from croupier.models.catalog import make_model
-from croupier.models.layers import Layers, layer_blocks
+from croupier.models.layers import Layers, layer_blocks, split_first_layer
 from croupier.models.signature import Signature
 from croupier.models.sparse_linear import SparseBatch, SparseLinear
 from croupier.optim import parse_optimizer
@@ -59,6 +60,8 @@ def sample_size(train: Dataset, signature: Signature) -> int:
 
 
 class Pilot(ABC):
+    _map: Callable[..., Iterable[Array]] = map  # over the folds
+
     def __init__(self, train: Dataset, signature: Signature, start: Start | None = None) -> None:
         self.signature, self.rows, self._start = signature, len(train), start
         self.width = prod(layer_blocks(signature)[0].shape[1:])  # of a feature's weights
@@ -89,15 +92,17 @@ class Pilot(ABC):
         l2 = (spec.l2 or 0) * self.rows
         runs = [self._train(replace(spec, l2=l2 / len(rows)), rows) for rows, _ in self.folds]
         scored = np.concatenate([rows for _, rows in self.folds])
+
+        def outputs_after(more_epochs: int, fold: int) -> Array:
+            model = next(islice(runs[fold], more_epochs - 1, None))
+            return model(self.features[self.folds[fold][1]])
+
         for before, epoch in pairwise([0, *epochs]):
             with np.errstate(all="ignore"):
-                models = [next(islice(run, epoch - before - 1, None)) for run in runs]
-                outputs = [
-                    x(self.features[rows]) for x, (_, rows) in zip(models, self.folds, strict=True)
-                ]
-                losses = self.signature.loss.evaluate(
+                outputs = list(self._map(partial(outputs_after, epoch - before), range(len(runs))))
+                losses, _ = self.signature.loss.evaluate(
                     np.concatenate(outputs), self.targets[scored]
-                )[0]
+                )
             is_sound = (losses < _DIVERGED).all()
             yield losses * self.row_weights[scored] if is_sound else np.full(len(scored), _DIVERGED)
 
@@ -127,10 +132,8 @@ class Pilot(ABC):
 
     def _narrowed(self, vector: Array) -> Array:
         """Without the features that are not in use."""
-        blocks = layer_blocks(self.signature)
-        end = len(vector) - (blocks.size - blocks[0].size)
-        first_layer = vector[:end].reshape(blocks[0].shape[0], -1)
-        return np.concatenate([first_layer[self.used].ravel(), vector[end:]])
+        first_layer, others = split_first_layer(layer_blocks(self.signature), vector)
+        return np.concatenate([first_layer[self.used].ravel(), others])
 
     def _model(self, seed: int = 0, **changes: Any) -> Model:
         """Of the features that are in use."""
@@ -155,6 +158,10 @@ class Pilot(ABC):
 
 class SparsePilot(Pilot):
     """For a linear or a factorization model, and an optimiser that has a sparse rule."""
+
+    _map = staticmethod(
+        parallel_map
+    )  # since its epochs are kernels, which leave the interpreter free
 
     def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
         optimizer, model = parse_optimizer(spec.optimizer), self._model(spec.seed, sparse=True)
@@ -185,7 +192,7 @@ class SparsePilot(Pilot):
 class NetworkPilot(Pilot):
     """For any number of layers."""
 
-    def fit_features(self, first: int, prior: float) -> Array:
+    def fit_new_features(self, first: int, prior: float) -> Array:
         """The first layer's rows from `first` on, fitted while all else stays as at the start.
 
         `prior` weighs half their squared distance from the start against the rows' summed loss.

@@ -47,7 +47,7 @@ def refine(
         # Steps long enough to learn these would drag the other weights along.
         start = _start(spec, carried_over(state, signature.description))
         prior = (spec.l2 or 0) * earlier.rows
-        added_weights = NetworkPilot(train, signature, start).fit_features(known, prior)
+        added_weights = NetworkPilot(train, signature, start).fit_new_features(known, prior)
     optimizer = parse_optimizer(spec.optimizer, spec.momentum)
     is_lazy, is_table = optimizer.is_lazy(spec.l2 or 0), signature.description.is_table
     if signature.name.rank and sample_size(train, signature) < len(train):
@@ -63,7 +63,7 @@ def refine(
         lr = spec.lr * (sqrt(share) if given.epochs else share)
     note = f" The steps are shortened, as these are {share:.1%} of all the model's rows."
     refined = replace(spec, lr=lr, epochs=epochs)
-    return Piloted(refined, note * (lr < spec.lr), added_weights=added_weights)
+    return Piloted(refined, note if lr < spec.lr else "", added_weights=added_weights)
 
 
 def _start(spec: JobSpec, state: Bundle) -> Start:
