@@ -12,7 +12,8 @@ call `prepare` for their shards, and the master calls `update`. Under `--local-s
 several steps by itself before it pushes: see `step.local`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from time import perf_counter
 
 from croupier.optim.base import Update
@@ -24,12 +25,15 @@ from croupier.step.tree import ROOT
 from croupier.training.state import Round, Training
 
 
-def run(training: Training, replica: Replica) -> Iterator[None]:
+def run(
+    training: Training, replica: Replica, batch_at: Callable[[int], Batch] | None = None
+) -> Iterator[None]:
     """Trains to the end. Yields after each round, when a checkpoint may be taken."""
+    batch_at = batch_at or partial(prepare, replica, shards=range(training.plan.spec.shards))
     while round := training.next_round():
         if round.kind is Kind.GRADIENT:
             began = perf_counter()
-            step(training, replica)
+            step(training, replica, batch_at(training.step))
             training.record.train_seconds += perf_counter() - began
         else:  # the first weights, or an evaluation
             push = replica.answer(training.pull_to_complete(round, (ROOT,)))
@@ -50,8 +54,7 @@ def prepare(replica: Replica, step: int, shards: Iterable[int]) -> Batch:
     return replica.prepare(step, deal(replica.order, step, shards))
 
 
-def step(training: Training, replica: Replica) -> None:
-    batch = prepare(replica, training.step, range(training.plan.spec.shards))
+def step(training: Training, replica: Replica, batch: Batch) -> None:
     pull = training.pull((ROOT,), batch.indices)
     if replica.compression:
         replica.compression.round_pull(pull)

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import matplotlib.figure  # noqa: F401, so that no test waits for a plotter to load it
 import pytest
 
 from tests.support import Cluster

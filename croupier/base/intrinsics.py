@@ -4,6 +4,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from croupier.base.imports import hidden
+
 LANES = 8
 
 
@@ -70,6 +72,8 @@ def _lower_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 def import_numba() -> Any:
     """Numba, once it has been told how to compile the functions above."""
     numba, ir = import_module("numba"), import_module("llvmlite.ir")
+    with hidden("scipy.linalg"):  # a fifth of a second, for nothing that a kernel may use
+        import_module("numba.np.arraymath")
     extending = import_module("numba.extending")
     extending.type_callable(prefetch)(lambda _: lambda array, place: numba.void)
 

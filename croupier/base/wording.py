@@ -31,7 +31,7 @@ def quoted(text: str) -> str:
 
 def listed(texts: Iterable[str], most: int = 8) -> str:
     shown = [quoted(text) for text in islice(texts, most + 1)]
-    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
+    return ", ".join([*shown[:most], "…"] if len(shown) > most else shown)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -171,7 +171,7 @@ place_options = _option_group(
     option(
         "--workers",
         type=int,
-        help="Local worker processes. With 0, train in this one.  [default: 2]",
+        help="Local worker processes. With 0, train in this one.  [default: 2, or 0 for small steps]",
     ),
     option(
         "--spread",

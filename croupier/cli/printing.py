@@ -51,7 +51,8 @@ def print_scores(scores: Mapping[str, Any], prefix: str) -> None:
     names = own_metrics(scores, f"{prefix}_")
     if f"{prefix}_r2" in scores:
         click.echo(f"{prefix} RMSE {show('rmse', '.6g')}, R² {show('r2', '.4f')}")
-        names[:0] = ["deviance"] * (f"{prefix}_deviance" in scores)
+        if f"{prefix}_deviance" in scores:
+            names.insert(0, "deviance")
     elif f"{prefix}_auc" in scores:
         baseline = f"always guessing the commonest label: {show('baseline_accuracy', '.2%')}"
         click.echo(f"{prefix} accuracy {show('accuracy', '.2%')} ({baseline})")

@@ -1,17 +1,22 @@
 """The picture of a job's learning curves that `--out` gets."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from importlib import import_module
+import gc
+import io
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from math import nan
-from pathlib import Path
-from threading import Thread
+from subprocess import PIPE, Popen
 from typing import TYPE_CHECKING, Any
 
 from croupier.models.metrics import Metrics, own_metrics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Plot = Callable[[Sequence[Metrics], Mapping[str, Any]], bytes]
 
 _COLOURS = "#2f7ed8", "#e8833a", "#1fa37a"  # training, test and validation
 _FEW_POINTS, _MOST_PANELS = 30, 4
@@ -61,16 +66,41 @@ def curves_figure(history: Sequence[Metrics], spec: Mapping[str, Any]) -> "Figur
     return figure
 
 
-def import_matplotlib_meanwhile() -> None:
-    """For a process that will only wait until it draws. A failure comes again then, and is reported."""
-
-    def load() -> None:
-        with suppress(Exception):
-            import_module("matplotlib.figure")
-            import_module("matplotlib.backends.backend_agg")
-
-    Thread(target=load).start()
+def curves_png(history: Sequence[Metrics], spec: Mapping[str, Any]) -> bytes:
+    curves_figure(history, spec).savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()
 
 
-def draw_curves(path: Path, history: Sequence[Metrics], spec: Mapping[str, Any]) -> None:
-    curves_figure(history, spec).savefig(path, format="png")
+@contextmanager
+def plotter() -> Iterator[Plot]:
+    """As `curves_png`, for one picture. Another process loads matplotlib meanwhile, which takes a second."""
+    if "matplotlib.figure" in sys.modules:
+        yield curves_png
+        return
+    # In a session of its own it gets no Ctrl-C. If this process is killed, its input ends.
+    command = [sys.executable, "-P", "-m", __name__]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
+
+        def plot(history: Sequence[Metrics], spec: Mapping[str, Any]) -> bytes:
+            png, complaint = process.communicate(json.dumps([history, spec]).encode())
+            if process.returncode:
+                raise RuntimeError(complaint.decode(errors="replace").strip().rpartition("\n")[2])
+            return png
+
+        try:
+            yield plot
+        finally:
+            process.kill()
+
+
+def _serve() -> None:
+    gc.disable()
+    # A first picture loads the fonts and fills the caches.
+    curves_png([{"epoch": 1, "objective": 1}], {"model": "", "order": "", "optimizer": "", "lr": 1})
+    sys.stdout.buffer.write(curves_png(*json.load(sys.stdin)))
+    sys.stdout.flush()
+    os._exit(0)  # the caller waits, and unloading would take a tenth of a second
+
+
+if __name__ == "__main__":
+    _serve()

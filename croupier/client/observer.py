@@ -31,4 +31,4 @@ class Observer:
         """Called several times a second."""
 
     def evaluated(self, metrics: Metrics) -> None:
-        """Called once for each evaluation, in order."""
+        """Called for each evaluation, in order, and again for those that an audit has undone."""

@@ -52,7 +52,8 @@ def check_out_folder(
 ) -> None:
     stores.check_folder_output(out)
     finish_saving(out)
-    names, ours = {MODEL, *_OTHER_FILES, *[ORDER] * record_order}, set(_written_by_job(out))
+    names = {MODEL, *_OTHER_FILES, ORDER} if record_order else {MODEL, *_OTHER_FILES}
+    ours = set(_written_by_job(out))
     for source in (stores.location(each).resolve() for each in inputs if stores.is_name(each)):
         if source.parent == out.resolve() and source.name in names | ours:
             raise InputError(f"--out would replace the data file {source}. Choose another folder")

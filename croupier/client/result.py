@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ import numpy as np
 from croupier.base.stores import Address, location
 from croupier.base.tensorfile import Bundle, read_bundle, replacing, write_bundle
 from croupier.client import out_folder
-from croupier.client.curves import draw_curves
+from croupier.client.curves import Plot, curves_png
 from croupier.client.out_folder import CURVES, JOB, METRICS, ORDER
 from croupier.data.spreadsheet import write_csv
 from croupier.inference import modelfile
@@ -118,12 +119,19 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.summary})"
 
-    def save(self, out: str | os.PathLike[str] | Address, overwrite: bool = False) -> None:
+    def save(
+        self,
+        out: str | os.PathLike[str] | Address,
+        overwrite: bool = False,
+        plot: Plot | None = None,
+    ) -> None:
         """What the folder holds stays until every new file is written."""
         folder = location(out)
         out_folder.check_out_folder(folder, overwrite, self.job["spec"]["record_order"])
-        with out_folder.replacing_result(folder) as staged:
-            self._write(staged)
+        with out_folder.replacing_result(folder) as staged, ThreadPoolExecutor(1) as pool:
+            written = pool.submit(self._write, staged)
+            self._write_curves(staged / CURVES, plot or curves_png)
+            written.result()
 
     def _write(self, out: Path) -> None:
         with replacing(out / JOB) as partial:
@@ -131,15 +139,14 @@ class Result:
         write_csv(out / METRICS, _metric_rows(self.metrics))
         if self.job["spec"]["record_order"]:
             write_csv(out / ORDER, _order_rows(self.state, self.job["steps"]))
-        self._write_curves(out / CURVES)
         write_bundle(out / STATE, STATE_KIND, self.state)
         write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
 
-    def _write_curves(self, path: Path) -> None:
+    def _write_curves(self, path: Path, plot: Plot) -> None:
         """matplotlib depends on the user's fonts and settings. Its failure must not lose the model."""
         try:
             with replacing(path) as partial:
-                draw_curves(partial, self.metrics, self.job["spec"])
+                partial.write_bytes(plot(self.metrics, self.job["spec"]))
         except Exception as error:
             log.warning("Cannot draw %s: %s", path.name, error)
 

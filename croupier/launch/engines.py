@@ -19,11 +19,12 @@ from croupier.client.submission import Submission
 from croupier.errors import InputError, StorageError
 from croupier.launch.in_process import InProcess
 from croupier.launch.local_cluster import ClusterStoppedError, LocalCluster
+from croupier.launch.placing import DEFAULT_WORKERS
 from croupier.models.base import ModelSetup
 from croupier.models.references import refuse_objects
 from croupier.v1.master_pb2 import Job
 
-DEFAULT_WORKERS, MOST_WORKERS = 2, 1024
+MOST_WORKERS = 1024
 _LOCAL_START_WITHIN_S = 300.0
 
 

@@ -11,12 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from croupier import algorithm
 from croupier.base.environment import describe_environment
+from croupier.base.process import release_memory
 from croupier.base.scratch import scratch_folder
 from croupier.client.observer import Observer, Progress
 from croupier.client.result import Result
 from croupier.client.submission import Submission
 from croupier.data.source import WholeData
 from croupier.errors import InputError, StorageError
+from croupier.launch.external_shuffle import local_source
+from croupier.launch.lookahead import lookahead
 from croupier.models.base import ModelSetup
 from croupier.models.catalog import borrowed_process
 from croupier.step.probe import arithmetic_class
@@ -45,6 +48,7 @@ class InProcess:
     checkpoints: bool
 
     def run(self, submission: Submission, name: str | None, observer: Observer) -> Result:
+        release_memory()  # which the readers' threads have left
         folder = JobFolder(self.state_dir, name or "")
         data, files = submission.data, submission.attachments.__getitem__
         with (
@@ -64,14 +68,15 @@ class InProcess:
             if refusal := job.training.record.refusal(model.version, model.digests):
                 raise InputError(f"--resume: the model has changed since the run began: {refusal}")
             environment = describe_environment(self.setup.device) | model.libraries
-            order, source = plan.order(job.training.sequences), WholeData(data.by_split)
+            order = plan.order(job.training.sequences)
             with threadpool_limits(plan.spec.threads):
-                probed = arithmetic_class(model, order, source, plan.spec.selects)
+                probed = arithmetic_class(model, order, WholeData(data.by_split), plan.spec.selects)
                 environment, arithmetic = describe_machine(plan, environment, probed)
                 if submission.scheduling.one_arithmetic:
                     _check_class(arithmetic, job.training.record.arithmetic_classes)
                 job.training.record.computed_in(environment, arithmetic)
-                self._train(job, plan.replica(model, order, source), observer)
+                with local_source(data.by_split, order) as source:
+                    self._train(job, plan.replica(model, order, source), observer)
             try:
                 job.store_result()
             except (StorageError, OSError):  # the temporary folder may be on another disk
@@ -86,8 +91,8 @@ class InProcess:
         training, plan = job.training, job.training.plan
         told, next_report, failing = 0, 0.0, False
         writing: Future[None] | None = None
-        with ThreadPoolExecutor(1) as writer:
-            for _ in algorithm.run(training, replica):
+        with ThreadPoolExecutor(1) as writer, lookahead(plan, replica) as batch_at:
+            for _ in algorithm.run(training, replica, batch_at):
                 if (now := monotonic()) < next_report and training.phase is not Phase.DONE:
                     continue
                 next_report = now + _PROGRESS_EVERY_S

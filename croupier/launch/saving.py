@@ -4,13 +4,14 @@ import shutil
 import tempfile
 
 from croupier.base.stores import Location
+from croupier.client.curves import Plot
 from croupier.client.result import Result
 from croupier.errors import CroupierError
 
 
-def save_or_keep(result: Result, out: Location, overwrite: bool) -> None:
+def save_or_keep(result: Result, out: Location, overwrite: bool, plot: Plot | None = None) -> None:
     try:
-        result.save(out, overwrite)
+        result.save(out, overwrite, plot)
     except (CroupierError, OSError) as error:
         _save_elsewhere(result, error)
         raise

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Never
 
 from croupier.base.scratch import scratch_folder
 from croupier.base.stores import Address, location
-from croupier.client.curves import import_matplotlib_meanwhile
+from croupier.client.curves import plotter
 from croupier.client.display import display
 from croupier.client.observer import Observer
 from croupier.client.out_folder import check_out_folder, finish_saving
@@ -19,6 +20,7 @@ from croupier.client.submission import read_submission
 from croupier.data.reading import Source
 from croupier.errors import InputError
 from croupier.launch.engines import Engine, Place, open_engine
+from croupier.launch.placing import workers_by_data, workers_by_options
 from croupier.launch.resume import LOCAL_JOB, run_state
 from croupier.launch.saving import save_or_keep
 from croupier.models.metrics import describe_unseen
@@ -118,8 +120,8 @@ def train(
     request = parse_options(options).for_data(data, test)
     if address:
         request.check_for_cluster()
-    elif request.setup.objects and workers is None:
-        workers = 0
+    elif workers is None:
+        workers = workers_by_options(request)
     if device != "cpu" and not (request.setup.model_files or request.setup.objects):
         raise InputError("--device is for a PyTorch model. The built-in models run on the CPU")
     workers = int(workers) if isinstance(workers, Integral) else workers
@@ -147,16 +149,18 @@ def train(
 
             # A cluster starts while the data is read. But an earlier run is left alone until the
             # data has proved sound, so that a mistyped name does not cost its checkpoints.
-            engine = None if state and state.has_earlier_run else start_engine()
+            is_placed = address or workers is not None
+            engine = start_engine() if is_placed and not (state and state.has_earlier_run) else None
             submission = read_submission(request, data, test, folder, progress.note)
+            if not is_placed:
+                place = replace(place, workers=workers_by_data(request, submission.train))
+            plot = stack.enter_context(plotter()) if out else None
             result = None
             if state:
                 state.begin(submission, progress)
                 result = state.unsaved_result(request.setup)
             if result is None:
                 engine = engine or start_engine()
-                if out and workers != 0:
-                    import_matplotlib_meanwhile()
                 result = engine.run(submission, name if address else LOCAL_JOB, progress)
                 if state:
                     state.finish(result)
@@ -171,7 +175,7 @@ def train(
                 "last bits. --one-arithmetic keeps a job on one kind."
             )
         if out:
-            save_or_keep(result, out, overwrite)
+            save_or_keep(result, out, overwrite, plot)
         for each in result.job.get("warnings", ()) if warns else ():
             progress.note(each)
     return result

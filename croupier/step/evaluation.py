@@ -1,12 +1,14 @@
 """A worker's half of an evaluation. It never holds a large table, and asks for rows as it goes."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.threads import parallel_map
 from croupier.data.rows import Rows
 from croupier.data.source import RowSource
 from croupier.data.splits import Split
@@ -19,6 +21,7 @@ from croupier.step.tree import tree_of
 
 # Blocks of rows share a pull until they need so many of the tables' values, or are so many.
 _VALUES_PER_PULL, _BLOCKS_PER_PULL = 1 << 20, 32
+_BLOCKS_WORTH_THREADS = 32
 # A block's shard, its split, its rows' numbers there, and the rows.
 _Block = tuple[int, Split, Array, Rows]
 
@@ -41,6 +44,11 @@ class Evaluation:
         self._model, self._order, self._source = model, order, source
         self._scored_rows, self._scored_share = scored_rows, scored_share
         self._tree = tree_of(order.geometry.shards)
+        # The networks' code is not safe on threads, or has its own.
+        is_long = order.geometry.rows * scored_share > _BLOCKS_WORTH_THREADS * model.scored_at_once
+        self._map: Callable[..., Iterable[Any]] = (
+            parallel_map if is_long and not model.signature.is_network else map
+        )
         self._begun: Generator[Array, Array, Push] | None = None
 
     def answer(self, pull: Pull) -> Push:
@@ -64,26 +72,32 @@ class Evaluation:
         shards = [shard for node in pull.nodes for shard in tree.spans[node]]
         splits = Split.TRAIN, *self._scored_rows
         scores = {shard: Scores({x: MetricSums.empty() for x in splits}) for shard in shards}
+
+        def score(block: _Block) -> tuple[int, Split, MetricSums]:
+            shard, split, numbers, rows = block
+            assert weights is not None
+            out_of = self._scored_rows.get(split, 0)
+            return shard, split, model.score(weights, rows, pull.step, numbers, out_of)
+
         for indices, blocks in self._groups(shards, pull.step):
             if indices is not None:
                 weights = yield indices
-            assert weights is not None
             model.held_rows = indices
-            for shard, split, numbers, rows in blocks:
-                out_of = self._scored_rows.get(split, 0)
-                scores[shard].by_split[split] += model.score(
-                    weights, rows, pull.step, numbers, out_of
-                )
+            for shard, split, sums in self._map(score, blocks):
+                scores[shard].by_split[split] += sums
         return Push([tree.sum(node, scores.__getitem__, add) for node in pull.nodes])
 
-    def _groups(self, shards: list[int], step: int) -> Iterator[tuple[Array | None, list[_Block]]]:
+    def _groups(
+        self, shards: list[int], step: int
+    ) -> Iterator[tuple[Array | None, Iterable[_Block]]]:
         """Blocks that share a pull, after the rows that it must have."""
         model, group, values = self._model, list[_Block](), 0
+        blocks = (each for shard in shards for each in self._blocks(shard))
+        if not model.blocks.has_large_tables:
+            yield None, blocks
+            return
         needed = [first := np.zeros(1, np.int32)]  # so that no pull is empty
-        for block in (each for shard in shards for each in self._blocks(shard)):
-            if not model.blocks.has_large_tables:
-                yield None, [block]
-                continue
+        for block in blocks:
             group.append(block)
             needed.append(model.rows_to_score(block[-1], step))
             values += model.blocks.values_in(needed[-1])

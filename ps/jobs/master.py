@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from croupier import limits
+from croupier.base.memory import resident_limit
 from croupier.base.process import release_memory
 from croupier.base.wording import size
 from croupier.data.dataset import Dataset
@@ -73,7 +74,7 @@ class Master:
             if (record.name, self._pressure.deaths) == (self._pressure.suspect, _DEATHS_TO_FAIL):
                 failure = JobFailedError(
                     "the master was killed twice as it ran out of memory, with this its largest "
-                    f"job. Its limit is {size(memory.resident_limit())}"
+                    f"job. Its limit is {size(resident_limit())}"
                 )
             self._launch(record, failure)
 

@@ -3,39 +3,19 @@
 import resource
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-_CGROUPS = Path("/sys/fs/cgroup")
+from croupier.base.memory import resident_limit
+
 # Allocating can take a gigabyte a second, and a kill for memory gives no warning.
 _SAMPLE_EVERY_S = 0.02
 _PRESSURE = 0.75
 # Address space that LLVM and the threads' stacks take later, beyond the memory that they use.
 _LATER_MAPPINGS_BYTES = 320 << 20
-
-
-def cgroup_limits(
-    memberships: Path = Path("/proc/self/cgroup"), root: Path = _CGROUPS
-) -> Iterator[int]:
-    """Of this process's memory cgroup and those above it, under either version of cgroups.
-
-    A container may see its own cgroup at the root, whatever its path is, so the root counts too.
-    """
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if controllers == "" or "memory" in controllers.split(","):
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            own = Path(path.lstrip("/"))
-            for group in (own, *own.parents):
-                with suppress(OSError, ValueError):  # absent, or "max"
-                    yield int((root / controllers / group / name).read_text())
-
-
-def resident_limit() -> int:
-    return min([int(psutil.virtual_memory().total), *cgroup_limits()])
 
 
 def free_bytes() -> int:

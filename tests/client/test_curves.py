@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 from matplotlib.image import imread
 
-from croupier.client.curves import curves_figure
+from croupier.client.curves import curves_figure, curves_png, plotter
 from tests.support import make_data, train_here
 
 
@@ -27,7 +29,19 @@ def test_a_picture_that_cannot_be_drawn_does_not_cost_the_model(tmp_path, monkey
         raise RuntimeError("no fonts")
 
     train_here(make_data(), epochs=2, out=tmp_path)
-    monkeypatch.setattr("croupier.client.result.draw_curves", fail)
+    monkeypatch.setattr("croupier.client.curves.curves_png", fail)
     train_here(make_data(), epochs=1, out=tmp_path, overwrite=True)
     assert (tmp_path / "model.safetensors").exists() and not (tmp_path / "curves.png").exists()
     assert "no fonts" in caplog.text
+
+
+@pytest.mark.slow
+def test_another_process_draws_the_same_picture(monkeypatch):
+    result = train_here(make_data(), epochs=3)
+    history, spec = result.metrics, result.job["spec"]
+    expected = curves_png(history, spec)
+    monkeypatch.delitem(sys.modules, "matplotlib.figure")
+    with plotter() as plot:
+        assert plot is not curves_png and plot(history, spec) == expected
+    with plotter() as plot, pytest.raises(RuntimeError, match="KeyError: 'model'"):
+        plot(history, {})

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from scipy import sparse
 
+from croupier.base.memory import cgroup_limits
 from croupier.errors import JobFailedError, LimitError
-from ps.jobs import memory
 from ps.jobs.admission import Admission
 from tests.support import make_data, wait_until
 
@@ -38,7 +38,7 @@ def test_the_limit_is_read_from_either_kind_of_cgroup(tmp_path, memberships, fil
     for name, text in (files | {"cgroup": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(memory.cgroup_limits(tmp_path / "cgroup", tmp_path)) == limits
+    assert list(cgroup_limits(tmp_path / "cgroup", tmp_path)) == limits
 
 
 def test_jobs_that_do_not_fit_together_take_turns():

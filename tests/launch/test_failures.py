@@ -221,9 +221,7 @@ def kill_at_change(patch, number):
 
 
 def assert_every_kill_leaves_one_model(tmp_path, monkeypatch, save):
-    monkeypatch.setattr(
-        "croupier.client.result.draw_curves", lambda path, *_: path.write_text("curves")
-    )
+    monkeypatch.setattr("croupier.client.result.curves_png", lambda *_: b"curves")
     old = run(None, seed=9, record_order=True)
     old.save(tmp_path / "old")
     save(tmp_path / "new")

@@ -126,7 +126,7 @@ def test_an_upload_that_breaks_keeps_the_old_result_and_the_new(bucket, temporar
 def test_a_kill_at_any_call_leaves_a_whole_result(bucket, monkeypatch, largest_copy):
     monkeypatch.setattr(uploads, "LARGEST_COPY_BYTES", largest_copy)
     monkeypatch.setattr(uploads, "_ABANDONED_AFTER_S", -1)
-    monkeypatch.setattr("croupier.client.result.draw_curves", lambda path, *_: path.touch())
+    monkeypatch.setattr("croupier.client.result.curves_png", lambda *_: b"")
     old = train_here(make_data(), epochs=1, record_order=True)
     new, call, outcomes = train_here(make_data(), epochs=2), buckets.Bucket.call, []
     for result, key in (old, "old"), (new, "new"):

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import croupier
+from croupier.base.imports import spare_arrow_pandas
 from croupier.base.stores import Location
 from croupier.cli import locations
 from croupier.cli import options as shared
@@ -57,6 +58,8 @@ def command(data: str, detach: bool, as_json: bool, out: Location | None, **opti
     if detach:
         _detach(data, place, out, as_json, options)
         return
+    if not any(".py:" in str(each) for each in (data, *options.values())):
+        spare_arrow_pandas()
     try:
         with display() as observer:
             result = croupier.train(data, out=out, progress=observer, **place, **options)

@@ -16,7 +16,7 @@ def test_a_bad_batch_fails_its_job_alone(world, raises, sparse, workers):
     bad = world.add_job(plain(20, sparse=sparse), poison=(7, 5), poison_raises=raises)
     good = world.add_job(plain(100))
     world.finish()
-    assert "computing shard 5 at step 7 (epoch 0" in bad.failure
+    assert "computing shard 5 at step 7 (in epoch 1)" in bad.failure
     assert ("ValueError: no" if raises else "SIGSEGV") in bad.failure
     good.check_success()
 
