@@ -9,12 +9,23 @@ from croupier.base.process import tune_process
 
 tune_process()
 
-from benchmarks import audits, embeddings, fixed_order, local_defaults, rounds, scale, speed, tables  # noqa: E402
+from benchmarks import (  # noqa: E402
+    audits,
+    commands,
+    embeddings,
+    fixed_order,
+    local_defaults,
+    rounds,
+    scale,
+    speed,
+    tables,
+)
 from benchmarks.harness import HEADER, Harness  # noqa: E402
 from croupier.base.environment import describe_environment  # noqa: E402
 from croupier.base.scratch import scratch_folder  # noqa: E402
 
 groups = {
+    "commands": commands.ALL,
     "speed": speed.ALL,
     "rounds": rounds.ALL,
     "scale": scale.ALL,
@@ -39,7 +50,15 @@ if unknown := set(arguments.names) - set(groups):
     parser.error(f"{unknown.pop()} is not one of {', '.join(groups)}")
 chosen = [each for name in arguments.names for each in groups[name]]
 print(f"{os.cpu_count()} cores;", describe_environment("cpu"))
-if set(chosen) & {*speed.ALL, *rounds.ALL, *embeddings.ALL[:2], audits.audits, rounds.tuning}:
+in_rows = [
+    *commands.ALL,
+    *speed.ALL,
+    *rounds.ALL,
+    *embeddings.ALL[:2],
+    audits.audits,
+    rounds.tuning,
+]
+if set(chosen) & set(in_rows):
     print(HEADER)
 for benchmark in chosen:
     with scratch_folder() as scratch:

@@ -1,4 +1,4 @@
-"""Synthetic click rows with a known true model, as Parquet parts or as Vowpal Wabbit text.
+"""Synthetic click rows with a known true model, as Parquet parts, CSV or Vowpal Wabbit text.
 
 Identifiers are skewed as real ones are, and about 3% of rows are clicks. The true model is logistic
 in the columns and the same for every seed, so another seed gives test rows.
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
+from pyarrow import csv, parquet
 
 from croupier.base.arrays import Array
 
@@ -107,6 +107,14 @@ def write(folder: Path, rows: int, seed: int) -> float:
     if writer is not None:
         writer.close()
     return loss / rows
+
+
+def write_csv(path: Path, rows: int, seed: int) -> None:
+    """The same rows as CSV, with no quotes, as pandas writes them."""
+    with path.open("wb") as file:
+        for number, (table, _) in enumerate(pieces(rows, seed)):
+            file.write(b"" if number else ",".join(table.column_names).encode() + b"\n")
+            csv.write_csv(table, file, csv.WriteOptions(include_header=False, quoting_style="none"))
 
 
 def write_vw(path: Path, rows: int, seed: int) -> float:

@@ -71,8 +71,8 @@ def spread(figures):
 HEADER = "| Work | Unit | Croupier | Beside | Its figure | Ratio | Target |\n" + "|---" * 7 + "|"
 
 
-def report(work, unit, ours, peer, theirs, target=""):
-    ratio = median(ours) / median(theirs)
+def report(work, unit, ours, peer, theirs, target="", lower_is_faster=False):
+    ratio = median(theirs) / median(ours) if lower_is_faster else median(ours) / median(theirs)
     print(
         f"| {work} | {unit} | {spread(ours)} | {peer} | {spread(theirs)} | {ratio:.2f}× | {target} |",
         flush=True,

@@ -76,7 +76,7 @@ def network(harness):
         }
     )
     for name, work, target in [
-        ("shared", "`mlp:64,32,16`, CIFAR-10 subset, b = 20", "3×"),
+        ("shared", "`mlp:64,32,16`, CIFAR-10 subset, b = 20", "3.5×"),
         ("tcp", "The same over TCP, without shared memory", "1×"),
         ("tls", "The same with TLS", ""),
         ("module", "The same as a PyTorch module", "1.5×"),
@@ -131,9 +131,7 @@ def alone(harness):
         {"ours": lambda: rows_per_s(harness.run(job, 0)), "peer": lambda: peers.sgd_classifier(job)}
     )
     work = "`--workers 0`, RCV1 subset, M = 8, b = 128"
-    report(
-        work, "rows/s", figures["ours"], "scikit-learn's `SGDClassifier`", figures["peer"], "0.5×"
-    )
+    report(work, "rows/s", figures["ours"], "scikit-learn's `SGDClassifier`", figures["peer"], "1×")
 
 
 def launch(harness):
