@@ -34,6 +34,11 @@ def test_nor_do_many_more():
     check_seeds(range(300, 1000))
 
 
+@pytest.mark.parametrize("seed", [7570, 34567, 46920])
+def test_a_worker_is_dropped_while_an_update_is_on_its_thread(seed):
+    assert weather(seed)["liar caught"]
+
+
 def test_a_seed_always_tells_the_same_story():
     assert [weather(seed) for seed in range(5)] == [weather(seed) for seed in range(5)]
 

@@ -413,10 +413,16 @@ class World(ExitStack):
         self.driver.listeners.append(self.notices.append)
 
     def _load(self, run):
+        def load_between_updates():  # as the master's runner does
+            if run.job.waiting_for_update is None:
+                self._load(run)
+            else:
+                self.host.call_later(self.latency_s(), load_between_updates)
+
         def ended(failure):
             assert run.failure is None, "a job ended twice"
             if isinstance(failure, driver.WorkerDroppedError):
-                self.host.call_later(self.latency_s(), lambda: self._load(run))
+                self.host.call_later(self.latency_s(), load_between_updates)
                 return
             run.failure, run.ended_at = str(failure or ""), self.now
 
