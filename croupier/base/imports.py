@@ -24,11 +24,3 @@ def hidden(module: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path = [each for each in sys.meta_path if each is not refusal]
-
-
-def spare_arrow_pandas() -> None:
-    """Saves half a second. Arrow then takes no Series, so it is for commands that run no user's code."""
-    import pyarrow as pa
-
-    with hidden("pandas"):
-        pa.array([])  # which looks for it, once and for all

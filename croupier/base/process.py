@@ -1,8 +1,6 @@
-"""Set-up of the commands, the master and the worker. It imports nothing heavy, since it must run first."""
+"""Set-up that the master and the worker share. It imports nothing heavy, since it must run first."""
 
-import atexit
 import ctypes
-import gc
 import json
 import logging
 import os
@@ -18,7 +16,6 @@ from croupier.base.wording import one_line
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MOST_OPEN_FILES = 1 << 16
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 LOG_FORMATS = ("text", "json")
 # Pass these in `extra` to have them as fields of the JSON form.
 _LOG_FIELDS = ("event", "job", "worker")
@@ -43,12 +40,6 @@ def tune_process() -> None:
     most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
     with suppress(ValueError):  # macOS may refuse what it advertises
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
-
-
-def tune_command() -> None:
-    """The collector would search all that a short command imports for cycles, often, and again at exit."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
 
 
 def tune_service() -> None:

@@ -12,6 +12,8 @@ from croupier.base.arrays import Array
 
 Stream = np.random.PCG64
 
+GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴/φ. The top bits of its multiples are spread evenly.
+
 # Up to this many rows are shuffled by one sort. More are first scattered over buckets.
 _SORTED_ROWS = 1 << 18
 _BUCKETS = 256

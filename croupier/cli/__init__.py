@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from croupier.base.process import tune_command, tune_process
+from croupier.base.process import tune_process
 from croupier.base.stores import hide_credentials
 from croupier.base.wording import printable
 from croupier.cli import commands
@@ -87,7 +87,6 @@ class _Interrupter:
 
 def main() -> None:
     tune_process()
-    tune_command()
     interrupter = _Interrupter()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup

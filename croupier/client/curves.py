@@ -22,6 +22,7 @@ _COLOURS = "#2f7ed8", "#e8833a", "#1fa37a"  # training, test and validation
 _FEW_POINTS, _MOST_PANELS = 30, 4
 # A loss that spans more than this ratio would look flat on a linear axis.
 _LOGARITHMIC_FROM = 30
+_DRAWN_WITHIN_S = 120
 
 
 def curves_figure(history: Sequence[Metrics], spec: Mapping[str, Any]) -> "Figure":
@@ -82,7 +83,9 @@ def plotter() -> Iterator[Plot]:
     with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
 
         def plot(history: Sequence[Metrics], spec: Mapping[str, Any]) -> bytes:
-            png, complaint = process.communicate(json.dumps([history, spec]).encode())
+            # As a line, since the end of its input never comes while a fork of this process lives.
+            line = json.dumps([history, spec]).encode() + b"\n"
+            png, complaint = process.communicate(line, _DRAWN_WITHIN_S)
             if process.returncode:
                 raise RuntimeError(complaint.decode(errors="replace").strip().rpartition("\n")[2])
             return png
@@ -97,7 +100,7 @@ def _serve() -> None:
     gc.disable()
     # A first picture loads the fonts and fills the caches.
     curves_png([{"epoch": 1, "objective": 1}], {"model": "", "order": "", "optimizer": "", "lr": 1})
-    sys.stdout.buffer.write(curves_png(*json.load(sys.stdin)))
+    sys.stdout.buffer.write(curves_png(*json.loads(sys.stdin.readline())))
     sys.stdout.flush()
     os._exit(0)  # the caller waits, and unloading would take a tenth of a second
 

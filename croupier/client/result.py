@@ -58,6 +58,7 @@ class Result:
     model_bundle: Bundle
     state: Bundle
     setup: ModelSetup
+    plot: Plot | None = None  # what draws the curves, if not this process
 
     @staticmethod
     def read(folder: Path, setup: ModelSetup | None = None) -> "Result":
@@ -119,18 +120,13 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.summary})"
 
-    def save(
-        self,
-        out: str | os.PathLike[str] | Address,
-        overwrite: bool = False,
-        plot: Plot | None = None,
-    ) -> None:
+    def save(self, out: str | os.PathLike[str] | Address, overwrite: bool = False) -> None:
         """What the folder holds stays until every new file is written."""
         folder = location(out)
         out_folder.check_out_folder(folder, overwrite, self.job["spec"]["record_order"])
         with out_folder.replacing_result(folder) as staged, ThreadPoolExecutor(1) as pool:
             written = pool.submit(self._write, staged)
-            self._write_curves(staged / CURVES, plot or curves_png)
+            self._write_curves(staged / CURVES)
             written.result()
 
     def _write(self, out: Path) -> None:
@@ -142,11 +138,11 @@ class Result:
         write_bundle(out / STATE, STATE_KIND, self.state)
         write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
 
-    def _write_curves(self, path: Path, plot: Plot) -> None:
+    def _write_curves(self, path: Path) -> None:
         """matplotlib depends on the user's fonts and settings. Its failure must not lose the model."""
         try:
             with replacing(path) as partial:
-                partial.write_bytes(plot(self.metrics, self.job["spec"]))
+                partial.write_bytes((self.plot or curves_png)(self.metrics, self.job["spec"]))
         except Exception as error:
             log.warning("Cannot draw %s: %s", path.name, error)
 

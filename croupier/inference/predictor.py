@@ -136,13 +136,19 @@ class Predictor:
 
     def stream(self, data: Source, encoding: str | None = None) -> Iterator[tuple[Array, Array]]:
         """Predictions and probabilities (no columns for regression), a block of rows at a time."""
+        for predictions, probabilities in self.stream_numbers(data, encoding):
+            yield np.array(self.labels)[predictions] if self.labels else predictions, probabilities
+
+    def stream_numbers(
+        self, data: Source, encoding: str | None = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """As `stream`, with each class as its place in `labels`."""
         (model, weights), signature = self._model, self.signature
         for rows in self._pieces(data, False, encoding):
             with borrowed_process(signature.model):
                 outputs = model.outputs(weights, signature.inputs(rows.features))
             if self.labels:
-                predictions = np.array(self.labels)[predicted_classes(outputs)]
-                yield predictions, np.exp(class_scores(outputs))
+                yield predicted_classes(outputs), np.exp(class_scores(outputs))
             elif signature.label_kind == "flags":
                 yield (
                     (outputs > 0).astype(np.int64),

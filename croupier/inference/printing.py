@@ -21,7 +21,7 @@ def csv_blocks(
     labels: Sequence[str | int | float],
     kept: Iterator[Sequence[str]] | None,
 ) -> Iterator[str]:
-    """`blocks` are those of `Predictor.stream`. `kept` gives the names of some columns, then their rows."""
+    """`blocks` are those of `Predictor.stream_numbers`. `kept` gives some columns' names, then their rows."""
     label_cells = pa.array([_line([cell(each)])[:-1] for each in labels], pa.string())
     for number, (predictions, probabilities) in enumerate(blocks):
         if not number:  # only now, so that data that is refused prints nothing
@@ -29,7 +29,7 @@ def csv_blocks(
         numbers = [*predictions.reshape(len(predictions), -1).T, *probabilities.T]
         columns = [pa.array(each) for each in numbers]
         if labels:
-            columns[0] = label_cells.take(pc.index_in(columns[0], pa.array(labels)))
+            columns[0] = label_cells.take(columns[0])
         if kept:  # with one more cell, since a lone empty one would be quoted
             columns.insert(
                 0, pa.array([_line([*x, ""])[:-2] for x in islice(kept, len(predictions))])

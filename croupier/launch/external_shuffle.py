@@ -7,7 +7,7 @@ row to its window's part of a temporary file. Each window is then read back whil
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -75,6 +75,7 @@ class ExternalShuffle(WholeData):
             if at not in self._windows:
                 self._windows[at] = self._reader.submit(self._read, at)
         places = self._numbers[now].searchsorted(numbers).astype(np.uint32)
+        assert (self._numbers[now][places] == numbers).all(), "these are not that step's rows"
         return self._windows[now].result().take(places)
 
     def _begin(self, epoch: int) -> None:
@@ -101,11 +102,15 @@ class ExternalShuffle(WholeData):
         train, size = self._train, max(self._window_rows // 2, 1)
         self._file.seek(0)
         self._extents = [{} for _ in self._numbers]
-        # Each span is read from end to end ahead of its turn, which brings it into the page cache.
-        starts = read_ahead(
-            at for at in range(0, len(train), size) if train.take(slice(at, at + size))
-        )
-        for start in starts:
+
+        def cached_spans() -> Generator[int, None, None]:
+            for start in range(0, len(train), size):
+                train.take(
+                    slice(start, start + size)
+                )  # read in order, it enters the page cache quickly
+                yield start
+
+        for start in read_ahead(cached_spans()):
             span = np.array([start, min(start + size, len(train))], np.uint32)
             for numbers, extents in zip(self._numbers, self._extents, strict=True):
                 own = numbers[slice(*numbers.searchsorted(span))]

@@ -5,6 +5,7 @@ from itertools import pairwise
 from croupier.client.request import Request
 from croupier.data.dataset import Dataset
 from croupier.job.defaults.lengths import step_rows_for
+from croupier.job.scheduling import Scheduling
 from croupier.launch.external_shuffle import outgrows_memory
 from croupier.models.names import parse_model
 
@@ -17,9 +18,14 @@ def workers_by_options(request: Request) -> int | None:
     """None if it depends on the data."""
     if request.setup.objects:  # which no other process could load
         return 0
-    spreads = request.spec.local_steps or request.scheduling.spread == "always"
+    wishes = request.scheduling
+    needs_workers = wishes.spread == "always" or wishes.audit > Scheduling.audit
     # A user's code gets processes of its own, where it may crash.
-    return DEFAULT_WORKERS if spreads or request.setup.model_files else None
+    return (
+        DEFAULT_WORKERS
+        if needs_workers or request.spec.local_steps or request.setup.model_files
+        else None
+    )
 
 
 def workers_by_data(request: Request, train: Dataset) -> int:

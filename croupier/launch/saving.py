@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from dataclasses import replace
 
 from croupier.base.stores import Location
 from croupier.client.curves import Plot
@@ -11,7 +12,7 @@ from croupier.errors import CroupierError
 
 def save_or_keep(result: Result, out: Location, overwrite: bool, plot: Plot | None = None) -> None:
     try:
-        result.save(out, overwrite, plot)
+        replace(result, plot=plot).save(out, overwrite)
     except (CroupierError, OSError) as error:
         _save_elsewhere(result, error)
         raise

@@ -4,8 +4,7 @@ import numpy as np
 
 from croupier.base.arrays import Array
 from croupier.base.kernels import INDICES_OUT, INT, REALS, REALS_OUT, index, kernel, subroutine
-
-_GOLDEN = 0x9E3779B97F4A7C15
+from croupier.base.randomness import GOLDEN
 
 
 @kernel(INDICES_OUT, REALS_OUT, REALS, INT)
@@ -43,7 +42,7 @@ def _by_hashing(columns: Array) -> Array:
     touched, count = np.empty(len(columns) + 2, np.int32), 0
     for entry in range(len(columns)):
         touched[0] = column = columns[entry]  # so that a free slot ends the search too
-        slot = index(column) * index(_GOLDEN) >> index(64 - bits)
+        slot = index(column) * index(GOLDEN) >> index(64 - bits)
         while touched[index(places[slot])] != column:
             slot = slot + index(1) & last
         known, touched[index(count + 1)] = places[slot], column

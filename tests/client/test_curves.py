@@ -1,4 +1,6 @@
 import sys
+import time
+from multiprocessing import get_context
 
 import pytest
 from matplotlib.image import imread
@@ -42,6 +44,8 @@ def test_another_process_draws_the_same_picture(monkeypatch):
     expected = curves_png(history, spec)
     monkeypatch.delitem(sys.modules, "matplotlib.figure")
     with plotter() as plot:
+        (fork := get_context("fork").Process(target=time.sleep, args=[600], daemon=True)).start()
         assert plot is not curves_png and plot(history, spec) == expected
+        fork.kill()
     with plotter() as plot, pytest.raises(RuntimeError, match="KeyError: 'model'"):
         plot(history, {})

@@ -7,6 +7,7 @@ import re
 import pandas as pd
 import pytest
 
+from croupier.data.readers.sources import locate
 from croupier.data.readers.tables import delimited, spool, table
 from croupier.errors import InputError
 from tests.data.conftest import dense
@@ -51,7 +52,7 @@ def blocks(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(delimited, "BATCH_BYTES", 7)
     if request.param == "cut":
-        monkeypatch.setattr(table, "ENOUGH_CELLS", 0)
+        monkeypatch.setattr(table, "ENOUGH_BYTES", 0)
         monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 0)
 
 
@@ -239,3 +240,11 @@ def test_a_cell_is_placed_by_its_part_and_its_line(reader, blocks):
     reader.file("parts/2.csv", 'x,town,label\n1,"two\nlines",0\n\noops,a,1\n')
     reader.train(reader.folder / "parts")
     assert "2.csv, line 5: 'oops' in the column 'x'" in reader.said
+
+
+def test_long_cells_are_not_joined_into_large_batches(reader, monkeypatch):
+    monkeypatch.setattr(table, "ENOUGH_BYTES", 50_000)
+    for part in range(20):
+        reader.file(f"parts/{part}.csv", "text,label\n" + f"{'word ' * 1000},1\n" * 2)
+    batches = table.Table(locate(reader.folder / "parts")).batches(["text"])
+    assert list(map(len, batches)) == [10] * 4

@@ -183,7 +183,7 @@ def test_a_sample_misses_no_rare_category_and_depends_on_no_batch(reader, random
     whole = reader.train(frame)
     assert whole.description.encoding["one_hot"][0]["values"] == ["a", "b", "rare", "rarer"]
     monkeypatch.setattr(typed, "BATCH_ROWS", 37)
-    monkeypatch.setattr("croupier.data.readers.tables.table.ENOUGH_CELLS", 0)
+    monkeypatch.setattr("croupier.data.readers.tables.table.ENOUGH_BYTES", 0)
     assert reader.train(frame).id == whole.id
 
 

@@ -60,7 +60,7 @@ def test_formats_parts_and_batches_give_one_data_set(reader, large, monkeypatch)
     reader.file("parquet/_SUCCESS", "")
     reader.file("text/part-99.csv", "")
     monkeypatch.setattr(typed, "BATCH_ROWS", 777)
-    monkeypatch.setattr("croupier.data.readers.tables.table.ENOUGH_CELLS", 0)
+    monkeypatch.setattr("croupier.data.readers.tables.table.ENOUGH_BYTES", 0)
     for source in [
         reader.folder / "parquet",
         str(reader.folder / "text" / "*.csv"),

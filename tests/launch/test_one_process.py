@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 import croupier
 from croupier.data.dataset import DamagedRowsError
 from croupier.launch import engines, external_shuffle, lookahead
-from tests.support import make_data, train_here
+from tests.support import make_data, run_cli, train_here
 
 RUN = {"shards": 3, "batch_size": 4, "epochs": 3}
 
@@ -87,6 +87,7 @@ class ClusterWantedError(Exception):
         ({"model": "mlp:512,512"}, 2),
         ({"local_steps": 4}, 2),
         ({"spread": "always"}, 2),
+        ({"audit": 1}, 2),
         ({"workers": 3}, 3),
     ],
 )
@@ -102,3 +103,15 @@ def test_a_cluster_starts_only_where_it_may_pay_or_is_asked_for(monkeypatch, opt
     except ClusterWantedError as wanted:
         (started,) = wanted.args
     assert started == workers
+
+
+@pytest.mark.slow
+def test_a_file_that_the_users_code_leaves_open_is_written(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "log = open('log', 'w')\n"
+        "def order(rows, epoch, generator):\n"
+        "    log.write('x')\n"
+        "    return range(rows)\n"
+    )
+    done = run_cli("train", "sample:iris", "--order", "mine.py:order", "--epochs", 3, cwd=tmp_path)
+    assert (tmp_path / "log").read_text() == "xxx", done.stderr

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from croupier.base.imports import spare_arrow_pandas
 from croupier.base.stores import Location
 from croupier.cli import locations
 from croupier.cli.options import columns_option, encoding_option, model_file_option
 from croupier.cli.printing import note
+from croupier.cli.startup import shorten_start_and_exit
 
 
 @click.command("predict")
@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Print MODEL's prediction for each row of DATA as CSV, with each class's probability."""
     if not model_file:
-        spare_arrow_pandas()
+        shorten_start_and_exit()
     from croupier.data.readers import read_cells
     from croupier.inference.loading import load
     from croupier.inference.printing import csv_blocks
@@ -31,4 +31,5 @@ def command(
     predictor = load(model, model_file, note)
     description = predictor.signature.description
     kept = read_cells(data, description, keep, encoding) if keep else None
-    sys.stdout.writelines(csv_blocks(predictor.stream(data, encoding), predictor.labels, kept))
+    blocks = predictor.stream_numbers(data, encoding)
+    sys.stdout.writelines(csv_blocks(blocks, predictor.labels, kept))

@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 import croupier
-from croupier.base.imports import spare_arrow_pandas
 from croupier.base.stores import Location
 from croupier.cli import locations
 from croupier.cli import options as shared
 from croupier.cli.printing import note, print_json, print_result
+from croupier.cli.startup import shorten_start_and_exit
 from croupier.errors import InputError, JobFailedError
 from croupier.rpc.descriptions import state_of
 
@@ -59,7 +59,7 @@ def command(data: str, detach: bool, as_json: bool, out: Location | None, **opti
         _detach(data, place, out, as_json, options)
         return
     if not any(".py:" in str(each) for each in (data, *options.values())):
-        spare_arrow_pandas()
+        shorten_start_and_exit()
     try:
         with display() as observer:
             result = croupier.train(data, out=out, progress=observer, **place, **options)

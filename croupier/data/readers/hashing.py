@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from croupier.base.arrays import Array
+from croupier.base.randomness import GOLDEN
 from croupier.errors import InputError
 
 # One more would leave no room for other features under `limits.FEATURES`.
 _MOST_BITS = 26
 _FNV_BASIS, FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
-# FNV's last bytes barely reach its top bits, and identifiers differ mostly in their last bytes.
-GOLDEN = 0x9E3779B97F4A7C15
 # Each byte position costs a round of NumPy calls, so one huge cell must not set their number.
 HASHED_BYTES = 1024
 
@@ -28,6 +27,7 @@ def number_buckets(numbers: Array, bits: int) -> Array:
 
 
 def text_buckets(prefix: str, texts: Any, bits: int) -> Array:
+    """FNV's last bytes barely reach its top bits, and identifiers differ mostly there, so it is mixed."""
     return number_buckets(text_hashes(prefix, texts), bits)
 
 

@@ -67,6 +67,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.get_total_buffer_size() for each in self.columns)
+
     def only(self, chosen: Array) -> "Batch":
         """The rows that are marked."""
         if chosen.all():
@@ -96,13 +100,13 @@ class Batch:
         return numbers(column, self.decimal_mark, units=units)
 
 
-def joined(batches: Iterable[Batch], cells: float = math.inf) -> Iterator[Batch]:
-    """Joins neighbours that are written alike, until they have so many cells."""
+def joined(batches: Iterable[Batch], enough_bytes: float = math.inf) -> Iterator[Batch]:
+    """Joins neighbours that are written alike, until they are large enough."""
     for _, alike in groupby(batches, lambda x: (x.decimal_mark, [each.type for each in x.columns])):
         run, size = [], 0
         for batch in alike:
             run.append(batch)
-            if (size := size + len(batch) * len(batch.columns)) >= cells:
+            if (size := size + batch.nbytes) >= enough_bytes:
                 yield _join(run)
                 run, size = [], 0
         if run:

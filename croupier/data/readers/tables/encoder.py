@@ -61,7 +61,11 @@ def encode(
         )
 
     batches = table.batches([offered[name] for name in wanted])
-    for batch, features, own_drift in parallel_map(encode_inputs, batches):
+    # A batch of text takes many times its size as words, so only one is worked on at a time.
+    encoded = (
+        map(encode_inputs, batches) if encoding.texts else parallel_map(encode_inputs, batches)
+    )
+    for batch, features, own_drift in encoded:
         columns = dict(zip(wanted, batch.columns, strict=True))
         labels, weights = np.zeros(len(batch)), None
         if labelled:

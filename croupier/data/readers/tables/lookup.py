@@ -9,8 +9,9 @@ import pyarrow as pa
 from croupier.base.arrays import Array
 from croupier.base.intrinsics import prefetch
 from croupier.base.kernels import BYTES, INDICES, INT, WORD, WORDS, index, kernel
+from croupier.base.randomness import GOLDEN
 from croupier.data.readers import hashing
-from croupier.data.readers.hashing import FNV_PRIME, GOLDEN, HASHED_BYTES
+from croupier.data.readers.hashing import FNV_PRIME, HASHED_BYTES
 from croupier.data.readers.tables.cells import MISSING, Column
 
 UNDECIDED = -1

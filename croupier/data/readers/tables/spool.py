@@ -27,13 +27,15 @@ class Spool:
     def fill(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         self._kept, size = [], 0
         for batch in batches:
-            size += sum(each.get_total_buffer_size() for each in batch.columns)
+            size += batch.nbytes
             if size <= _BYTES_IN_MEMORY:
                 self._kept.append(_Kept(batch, None))
             elif self._folder:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 _write(batch, file := self._folder / f"{len(self._kept)}.arrow")
                 self._kept.append(_Kept(replace(batch, columns=()), file))
+            else:
+                self._kept.clear()
             yield batch
         self.is_full = size <= _BYTES_IN_MEMORY or self._folder is not None
 

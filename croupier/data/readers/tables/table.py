@@ -21,7 +21,7 @@ from croupier.errors import InputError
 
 _NOTED_PARTS = 3
 # A batch costs some calls for each column, so those of small parts and of wide tables are joined.
-_ENOUGH_ROWS, ENOUGH_CELLS = 1 << 14, 1 << 22
+ENOUGH_BYTES, _COLUMNS_IN_THEM = 2 << 20, 1000
 # A part's `columns` have "" for no name. Without a header, they are the positions: "0", "1", …
 # Its `notes` are sentences for the user on how it was read.
 Part = DelimitedFile | ParquetFile | DeltaTable | Frame | Partitioned
@@ -94,7 +94,7 @@ class Table:
         # All parts are checked first, so that a fault in the last does not wait for the others.
         plans = [part.batches(self._positions(part, columns)) for part in self._parts]
         yield from joined(
-            chain.from_iterable(plans), min(_ENOUGH_ROWS * len(columns), ENOUGH_CELLS)
+            chain.from_iterable(plans), ENOUGH_BYTES * max(1, len(columns) / _COLUMNS_IN_THEM)
         )
 
     def _positions(self, part: Part, columns: Sequence[str]) -> list[int]:
