@@ -251,7 +251,10 @@ def _descend(
             rows, own, entries, pulled, slopes, width, outputs, intercept, every, no_addition, gradient
         )  # fmt: skip
 
-        norm = share * sqrt((gradient * gradient).sum()) if clip < np.inf else 0.0
+        squares = 0.0
+        for place in range(size if clip < np.inf else 0):
+            squares += gradient[place] * gradient[place]
+        norm = share * sqrt(squares)
         lr, step_l2, number = step_sizes[step], l2 * (last - first) * share, updates + step + 1
         falls = falls_of(
             gradient, positions, weights, slot, second_slot, share * clip / norm if norm > clip else share,
@@ -259,8 +262,9 @@ def _descend(
         )  # fmt: skip
         scales[0] *= 1 - lr * step_l2 * l2_scales
         if not 1e-100 < abs(scales[0]) < 1e100:
-            weights[:bias] *= scales[0]
-            start[:bias] *= scales[0]
+            for place in range(bias):  # an array expression would take seconds to compile
+                weights[place] *= scales[0]
+                start[place] *= scales[0]
             scales[0], scales[1] = 1.0, scales[1] * scales[0]
         inverse = 1 / scales[0]
         for place in range(size):
