@@ -111,7 +111,8 @@ class InProcess:
                         )
                     failing = error is not None
                     writing = None
-                if self.checkpoints and not writing and now >= job.checkpoint_due:
+                is_due = now >= job.checkpoint_due and training.phase is not Phase.DONE
+                if self.checkpoints and is_due and not writing:
                     try:
                         writing = writer.submit(job.take_checkpoint())
                     except MemoryError as short:

@@ -1,5 +1,6 @@
 """Parquet files, Delta Lake tables and in-memory frames, as batches of plain numbers or text."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -91,7 +92,7 @@ class ParquetFile(_ArrowPart):
             # Without a buffer size, Arrow reads a row group's columns whole.
             with (
                 files.errors_about(self._path),
-                self._path.open("rb") as raw,
+                pa.OSFile(os.fsencode(self._path)) as raw,  # which Arrow reads without the GIL
                 parquet.ParquetFile(raw, buffer_size=1 << 18, pre_buffer=False) as file,
             ):
                 yield file
