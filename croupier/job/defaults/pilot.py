@@ -90,7 +90,10 @@ class Pilot(ABC):
         """As `losses`, on the way through the same runs."""
         # λ·n is the prior's weight, which does not depend on the number of rows.
         l2 = (spec.l2 or 0) * self.rows
-        runs = [self._train(replace(spec, l2=l2 / len(rows)), rows) for rows, _ in self.folds]
+        runs = [
+            self._train(replace(spec, l2=l2 / len(rows)), k)
+            for k, (rows, _) in enumerate(self.folds)
+        ]
         scored = np.concatenate([rows for _, rows in self.folds])
 
         def outputs_after(more_epochs: int, fold: int) -> Array:
@@ -142,7 +145,7 @@ class Pilot(ABC):
         return make_model(signature, ModelContext(seed), ModelSetup())
 
     @abstractmethod
-    def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
+    def _train(self, spec: JobSpec, fold: int) -> Iterator[Outputs]:
         """Gives the model after each epoch."""
 
     def _steps(self, spec: JobSpec, rows: int) -> tuple[Array, Array]:
@@ -163,18 +166,21 @@ class SparsePilot(Pilot):
         parallel_map
     )  # since its epochs are kernels, which leave the interpreter free
 
-    def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
+    def __init__(self, train: Dataset, signature: Signature, start: Start | None = None) -> None:
+        super().__init__(train, signature, start)
+        self._batches = [self._batch(rows) for rows, _ in self.folds]
+
+    def _batch(self, rows: Array) -> SparseBatch:
+        features, targets = as_sparse(self.features[rows]), self.targets[rows].astype(np.float64)
+        arrays = features.indptr, features.indices, features.values
+        return SparseBatch(self.used, arrays, targets, self.row_weights[rows])
+
+    def _train(self, spec: JobSpec, fold: int) -> Iterator[Outputs]:
         optimizer, model = parse_optimizer(spec.optimizer), self._model(spec.seed, sparse=True)
         assert optimizer.sparse_rule and isinstance(model, SparseLinear)
         first = self._first_state(optimizer, model, model.initial())
-        features, (bounds, step_sizes) = (
-            as_sparse(self.features[rows]),
-            self._steps(spec, len(rows)),
-        )
-        arrays = features.indptr, features.indices, features.values
-        batch = SparseBatch(
-            self.used, arrays, self.targets[rows].astype(np.float64), self.row_weights[rows]
-        )
+        batch = self._batches[fold]
+        bounds, step_sizes = self._steps(spec, len(batch.targets))
         rule = LocalRule(
             spec.l2 or 0.0,
             1 / bounds[1],
@@ -215,12 +221,10 @@ class NetworkPilot(Pilot):
         fitted[self.used[held:] - first] = weights[free].reshape(-1, width)
         return fitted
 
-    def _train(self, spec: JobSpec, rows: Array) -> Iterator[Outputs]:
-        model = self._model()
-        optimizer, (bounds, step_sizes) = (
-            parse_optimizer(spec.optimizer, spec.momentum),
-            self._steps(spec, len(rows)),
-        )
+    def _train(self, spec: JobSpec, fold: int) -> Iterator[Outputs]:
+        model, (rows, _) = self._model(), self.folds[fold]
+        optimizer = parse_optimizer(spec.optimizer, spec.momentum)
+        bounds, step_sizes = self._steps(spec, len(rows))
         initial = Layers(self.signature, ModelContext(spec.seed)).initial()
         first = self._first_state(optimizer, model, self._narrowed(initial))
         weights, slots = first.weights, dict(zip(optimizer.slots, first.slots, strict=True))

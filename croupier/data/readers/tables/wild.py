@@ -26,6 +26,8 @@ def wild_bounds(column: ColumnSample, label: Association) -> Bounds:
         # These may be two codes, through which a line says nothing of a third.
         reach = _GAP * float(distinct[1] - distinct[0])
         return float(distinct[0]) - reach, float(distinct[1]) + reach
+    if _is_compact(distinct, int(counts.sum())):
+        return None, None
     for codes in range(_MOST_CODES, 0, -1):
         if (bounds := _beyond_gaps(distinct, counts, codes)) != (None, None):
             return (None, None) if _are_real(values, is_wild(values, *bounds), label) else bounds
@@ -37,6 +39,14 @@ def is_wild(values: Array, low: float | None, high: float | None) -> Array:
         values > (np.inf if high is None else high)
     )
     return wild
+
+
+def _is_compact(distinct: Array, rows: int) -> bool:
+    """A quick test that no gap can be wide enough, which most columns pass."""
+    suspects = max(_MOST_CODES, int(_SMALL_SHARE * rows) + 1)  # at each end, at most
+    if not len(usual := distinct[suspects:-suspects]):
+        return False
+    return float(distinct[-1]) - float(distinct[0]) < _GAP * (float(usual[-1]) - float(usual[0]))
 
 
 def _beyond_gaps(distinct: Array, counts: Array, codes: int) -> Bounds:
