@@ -102,9 +102,9 @@ def _race(harness, name, train, test):
     texts = [write_vw(each, race.label, folder / f"{each.stem}.vw") for each in (train, test)]
     labels = pd.read_csv(test)[race.label]
 
-    def ours(*place):
+    def ours():
         options = "--test", test, "--label", race.label, "--model", "fm:16", "--json"
-        done = run_cli("train", train, *options, *place, "--out", harness.folder(), check=True)
+        done = run_cli("train", train, *options, "--out", harness.folder(), check=True)
         return json.loads(done.stdout)[f"test_{race.score}"]
 
     def loop():
@@ -114,8 +114,7 @@ def _race(harness, name, train, test):
 
     figures = harness.in_turn(
         {
-            "": lambda: _timed(ours),
-            " with `--workers 0`": lambda: _timed(ours, "--workers", 0),
+            "ours": lambda: _timed(ours),
             "Vowpal Wabbit": lambda: _timed(
                 vowpal_wabbit, race, *texts, labels, race.vowpal_wabbit
             ),
@@ -123,17 +122,10 @@ def _race(harness, name, train, test):
         }
     )
     seconds = {who: [took_s for took_s, _ in runs] for who, runs in figures.items()}
-    for place in list(figures)[:2]:
-        for peer, target in ("Vowpal Wabbit", "under 1×"), ("A plain PyTorch loop", "at most 0.2×"):
-            work = f"{name}{place}, to {figures[place][0][1]:.4f}"
-            report(
-                work,
-                "s",
-                seconds[place],
-                f"{peer}, to {figures[peer][0][1]:.4f}",
-                seconds[peer],
-                target,
-            )
+    work = f"{name}, to {figures['ours'][0][1]:.4f}"
+    for peer, target in ("Vowpal Wabbit", "under 1×"), ("A plain PyTorch loop", "at most 0.2×"):
+        beside = f"{peer}, to {figures[peer][0][1]:.4f}"
+        report(work, "s", seconds["ours"], beside, seconds[peer], target)
 
 
 def split_movielens(data, folder):

@@ -1,6 +1,5 @@
 """How cost grows with workers, parameters and rows. These read /proc, and so need Linux."""
 
-import json
 import subprocess
 import sys
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from benchmarks import click_rows, peers
+from benchmarks import click_rows
 from benchmarks.harness import CIFAR, RCV1
 from croupier.client.observer import Observer
 from croupier.launch.engines import OnCluster
@@ -159,41 +158,21 @@ def large_model(harness):
         )
 
 
-def _train_and_watch_memory(*arguments):
-    """Seconds, the summary, and the peak private memory of each kind of process."""
-    command = [sys.executable, "-m", "croupier", "train", *map(str, arguments), "--json"]
-    began, peaks = time.perf_counter(), {}
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as client:
-        while client.poll() is None:
-            with suppress(psutil.Error, OSError, ValueError):
-                for process in (client, *client.children(recursive=True)):
-                    words = process.cmdline()
-                    role = words[words.index("-m") + 1]
-                    peaks[role] = max(peaks.get(role, 0), _status_bytes(process.pid, "RssAnon"))
-            time.sleep(0.1)
-        return time.perf_counter() - began, json.load(client.stdout), peaks
-
-
-def many_rows(harness):
-    test = harness.folder()
-    true_loss = click_rows.write(test / "parts", 400_000, 1)
-    for rows in (2_000_000, 20_000_000):
-        folder = harness.folder()
+def memory_by_rows(harness):
+    for rows in (2_000_000, 10_000_000):
+        folder, peak = harness.folder(), 0
         click_rows.write(folder / "parts", rows, 0)
-        options = "--test", test / "parts", "--label", click_rows.LABEL, "--out", folder / "out"
-        seconds, summary, peaks = _train_and_watch_memory(folder / "parts", *options)
-        memory = ", ".join(f"{role} {peak / MB:.0f} MB" for role, peak in peaks.items())
-        print(
-            f"{rows:,} click rows, from Parquet to saved model: {seconds:.0f} s, of which "
-            f"{summary['train_seconds']:.1f} in steps; test log loss {summary['test_log_loss']:.4f} "
-            f"(true model {true_loss:.4f}); private memory: {memory}",
-            flush=True,
-        )
-    click_rows.write_vw(folder / "train.vw", rows, 0)
-    click_rows.write_vw(test / "test.vw", 400_000, 1)
-    peers.vowpal_wabbit("-d", folder / "train.vw", "-b", 22, "-f", folder / "model")
-    _, loss = peers.vowpal_wabbit("-d", test / "test.vw", "-t", "-i", folder / "model")
-    print(f"Vowpal Wabbit on the same {rows:,} rows: test log loss {loss:.4f}")
+        options = folder / "parts", "--label", click_rows.LABEL, "--out", folder / "out"
+        silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(
+            [sys.executable, "-m", "croupier", "train", *options], **silent
+        ) as run:
+            while run.poll() is None:
+                with suppress(Exception):  # it has just ended
+                    peak = max(peak, _status_bytes(run.pid, "RssAnon"))
+                time.sleep(0.1)
+        assert not run.returncode
+        print(f"{rows:,} click rows: a peak of {peak / MB:.0f} MB of private memory", flush=True)
 
 
 def long_order(harness):
@@ -216,4 +195,4 @@ def long_order(harness):
         )
 
 
-ALL = [many_workers, feeding, feeding_with_rounds, large_model, many_rows, long_order]
+ALL = [many_workers, feeding, feeding_with_rounds, large_model, memory_by_rows, long_order]

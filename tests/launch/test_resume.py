@@ -73,6 +73,7 @@ def test_from_a_cluster_to_this_process(tmp_path, number):
     out, scratch, log = tmp_path / "out", tmp_path / "tmp", tmp_path / "log"
     scratch.mkdir()
     options = [f"--{name.replace('_', '-')}={value}" for name, value in LONG.items()]
+    options.append("--workers=2")
     with log.open("w") as sink:
         train = subprocess.Popen(
             [sys.executable, "-m", "croupier", "train", "sample:digits", "--out", out, *options],
@@ -84,11 +85,13 @@ def test_from_a_cluster_to_this_process(tmp_path, number):
         )
     try:
         wait_until(lambda: "objective" in log.read_text())
-        assert len(processes_using(scratch)) == 6  # a master, and two for each worker
+        # The command, its plotter, a master, and two for each worker.
+        assert len(processes_using(scratch)) == 7
         os.killpg(train.pid, number)
         assert train.wait() == (130 if number == signal.SIGINT else -number)
     finally:
         train.kill()
+        train.wait()
     # Shared memory has no name, so it goes with the last of these.
     wait_until(lambda: not processes_using(scratch))
     assert not list(scratch.iterdir())
