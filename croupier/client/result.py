@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from croupier.base.stores import Address, location
-from croupier.base.tensorfile import Bundle, read_bundle, replacing, write_bundle
+from croupier.base.tensorfile import Bundle, read_bundle, replacing, sync, write_bundle
 from croupier.client import out_folder
 from croupier.client.curves import Plot, curves_png
 from croupier.client.out_folder import CURVES, JOB, METRICS, ORDER
@@ -59,6 +60,7 @@ class Result:
     state: Bundle
     setup: ModelSetup
     plot: Plot | None = None  # what draws the curves, if not this process
+    stored_in: Path | None = None  # a folder that holds its model and its state, for `save` to link
 
     @staticmethod
     def read(folder: Path, setup: ModelSetup | None = None) -> "Result":
@@ -135,8 +137,10 @@ class Result:
         write_csv(out / METRICS, _metric_rows(self.metrics))
         if self.job["spec"]["record_order"]:
             write_csv(out / ORDER, _order_rows(self.state, self.job["steps"]))
-        write_bundle(out / STATE, STATE_KIND, self.state)
-        write_bundle(out / MODEL, modelfile.KIND, self.model_bundle)
+        bundles = (STATE, STATE_KIND, self.state), (MODEL, modelfile.KIND, self.model_bundle)
+        for name, kind, bundle in bundles:
+            if not (self.stored_in and _linked(self.stored_in / name, out / name, like=out / JOB)):
+                write_bundle(out / name, kind, bundle)
 
     def _write_curves(self, path: Path) -> None:
         """matplotlib depends on the user's fonts and settings. Its failure must not lose the model."""
@@ -145,6 +149,17 @@ class Result:
                 partial.write_bytes((self.plot or curves_png)(self.metrics, self.job["spec"]))
         except Exception as error:
             log.warning("Cannot draw %s: %s", path.name, error)
+
+
+def _linked(source: Path, target: Path, like: Path) -> bool:
+    """False across disks, and on one without hard links. A master's files are private, unlike `like`."""
+    try:
+        shutil.copymode(like, source)
+        target.hardlink_to(source)
+    except OSError:
+        return False
+    sync(target.parent)
+    return True
 
 
 def metric_columns(history: Iterable[Metrics]) -> list[str]:

@@ -83,10 +83,10 @@ def as_dense(features: Features) -> Array:
 def as_sparse(features: Features) -> Csr:
     if isinstance(features, Csr):
         return features
-    rows, columns = np.nonzero(features)
-    indptr = _offsets(np.bincount(rows, minlength=len(features)))
-    values = features[rows, columns].astype(np.float64)
-    return Csr(indptr, columns.astype(np.int32), values, features.shape[1])
+    kept, width = features != 0, features.shape[1]
+    columns = np.broadcast_to(np.arange(width, dtype=np.int32), features.shape)[kept]
+    values = features[kept].astype(np.float64, copy=False)
+    return Csr(_offsets(np.count_nonzero(kept, axis=1)), columns, values, width)
 
 
 def without_zeros(features: Csr) -> Csr:

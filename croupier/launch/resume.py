@@ -62,8 +62,12 @@ class RunState:
                 partial.write_text(json.dumps({"format": _FORMAT, "request": request}))
         self._begun = True
 
+    @property
+    def result_folder(self) -> Path | None:
+        return self._job.path if self._finished.exists() else None
+
     def unsaved_result(self, setup: ModelSetup) -> Result | None:
-        return Result.read(self._job.path, setup) if self._finished.exists() else None
+        return Result.read(folder, setup) if (folder := self.result_folder) else None
 
     def finish(self, result: Result) -> None:
         """Marks the run finished if its result is here. On a full disk it may be elsewhere."""

@@ -5,14 +5,13 @@ import tempfile
 from dataclasses import replace
 
 from croupier.base.stores import Location
-from croupier.client.curves import Plot
 from croupier.client.result import Result
 from croupier.errors import CroupierError
 
 
-def save_or_keep(result: Result, out: Location, overwrite: bool, plot: Plot | None = None) -> None:
+def save_or_keep(result: Result, out: Location, overwrite: bool) -> None:
     try:
-        replace(result, plot=plot).save(out, overwrite)
+        result.save(out, overwrite)
     except (CroupierError, OSError) as error:
         _save_elsewhere(result, error)
         raise
@@ -23,7 +22,7 @@ def _save_elsewhere(result: Result, error: Exception) -> None:
     folder = None
     try:
         folder = tempfile.mkdtemp(prefix="croupier-result-")
-        result.save(folder)
+        replace(result, plot=None).save(folder)  # a plotter draws only once
     except (CroupierError, OSError):
         if folder:
             shutil.rmtree(folder, ignore_errors=True)

@@ -175,7 +175,8 @@ def train(
                 "last bits. --one-arithmetic keeps a job on one kind."
             )
         if out:
-            save_or_keep(result, out, overwrite, plot)
+            stored_in = state.result_folder if state else None
+            save_or_keep(replace(result, plot=plot, stored_in=stored_in), out, overwrite)
         for each in result.job.get("warnings", ()) if warns else ():
             progress.note(each)
     return result

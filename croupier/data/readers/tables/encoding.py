@@ -1,7 +1,8 @@
 """What was fitted on a training table: all that is needed to turn a raw row into features."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from dataclasses import fields as dataclass_fields
 from functools import cached_property
 from typing import Any
 
@@ -170,7 +171,11 @@ class Encoding:
         return names
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, "kind": KIND, **asdict(self)}
+        """It shares its lists: `asdict` would copy each of a vocabulary's values."""
+        stored = {each.name: getattr(self, each.name) for each in dataclass_fields(self)}
+        for key in "numbers", "one_hot", "dates", "added", "fields":
+            stored[key] = stored[key] and [dict(vars(each)) for each in stored[key]]
+        return {"version": VERSION, "kind": KIND, **stored}
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Encoding":
