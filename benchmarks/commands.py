@@ -174,10 +174,10 @@ def awkward_tables(harness):
 
 def beyond_memory(harness):
     """It times the epoch's steps, which include the shuffle on disk, and then the whole command."""
-    folder, rows = harness.folder(), 10_000_000
+    folder, rows = harness.folder(), 20_000_000
     click_rows.write(folder / "train", rows, 0)
-    # 23 entries of 12 bytes, an offset, a label and a checksum.
-    limit, hashes = rows * (23 * 12 + 24) // 3, set()
+    # 23 indices, 3 values, two offsets, a label and a checksum.
+    limit, hashes = rows * (23 * 4 + 7 * 8) // 3, set()
 
     def run(**where):
         whole = train(folder / "train", click_rows.LABEL, folder / "model", **where)

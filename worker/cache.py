@@ -16,7 +16,8 @@ from typing import IO
 
 from croupier.base.formats import NewerFormatError
 from croupier.base.locks import locked
-from croupier.data.dataset import INFO, DamagedRowsError, Dataset, DatasetWriter, Description
+from croupier.data.dataset import INFO, DamagedRowsError, Dataset, Description
+from croupier.data.dataset_writer import DatasetWriter
 from croupier.data.rows import Rows
 
 _SIZE = "size"

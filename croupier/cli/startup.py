@@ -4,6 +4,7 @@ import atexit
 import gc
 
 from croupier.base.imports import hidden
+from croupier.base.threads import THREADS
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -17,3 +18,5 @@ def shorten_start_and_exit() -> None:
     # Arrow imports pandas, for half a second, to ask whether a list is a Series. It looks for it only once.
     with hidden("pandas"):
         pa.array([])
+    # Arrow follows OMP_NUM_THREADS, which `tune_process` has set to 1 for the sake of BLAS.
+    pa.set_cpu_count(THREADS)

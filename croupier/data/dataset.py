@@ -1,7 +1,7 @@
 """A data set on disk: a folder of flat little-endian arrays, named by the hash of its content.
 
-The client, the master and a worker's cache all use this one form. Whatever `DatasetWriter` accepts
-is safe to hand to the compiled kernels, which check no bounds.
+The client, the master and a worker's cache all use this one form. The hash is of the whole
+values, though they are stored trimmed, so that rows have one id in every format.
 """
 
 import hashlib
@@ -9,25 +9,29 @@ import json
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from tempfile import mkdtemp
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from croupier import limits
 from croupier.base.arrays import Array
 from croupier.base.formats import check_format
 from croupier.base.kernels import has_compiler
 from croupier.data.gathering import gather
-from croupier.data.rows import DENSE_DTYPES, Csr, Features, Rows, row_checksums, without_zeros
-from croupier.errors import DamagedUploadError, InputError
+from croupier.data.rows import (
+    Csr,
+    Features,
+    Rows,
+    as_sparse,
+    row_checksums,
+)
+from croupier.data.trimming import TrimmedCsr
+from croupier.errors import DamagedUploadError
 
-FORMAT = 2
-INFO, _CHECKSUMS = "info.json", "checksums"
+FORMAT = 3
+INFO, CHECKSUMS, VALPTR = "info.json", "checksums", "valptr"
 # Fits gRPC's default limit of 4 MiB a message, with room to spare.
 PIECE_BYTES = 2 << 20
 _NO_WEIGHTS = np.empty(0)
@@ -79,14 +83,18 @@ class CheckedRows:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def stored_bytes(self) -> int:
+        features = self.rows.features
+        saved = features.saved_bytes if isinstance(features, TrimmedCsr) else 0
+        return self.rows.nbytes + self.checksums.nbytes - saved
+
     def take(self, rows: slice | Array) -> Rows:
         """These rows, if they match their checksums."""
-        if isinstance(features := self.rows.features, Csr):
+        if isinstance(features := self.rows.features, TrimmedCsr):
             if isinstance(rows, np.ndarray) and rows.dtype == np.uint32 and self._has_kernel():
                 return self._gather(features, rows)
-            starts, stops = features.indptr[:-1][rows], features.indptr[1:][rows]
-            within = (starts >= 0) & (starts <= stops) & (stops <= len(features.values))
-            self._require((within & (stops - starts <= features.width)).all())
+            self._require(features.has_sound_offsets(rows))
         taken = self.rows[rows]
         self._require(row_checksums(taken).tobytes() == self.checksums[rows].tobytes())
         return taken
@@ -94,10 +102,10 @@ class CheckedRows:
     def _has_kernel(self) -> bool:
         return has_compiler() and self.rows.labels.ndim == 1
 
-    def _gather(self, features: Csr, numbers: Array) -> Rows:
+    def _gather(self, features: TrimmedCsr, numbers: Array) -> Rows:
         labels, weights = self.rows.labels, self.rows.weights
         is_sound, indptr, indices, values, labels, own_weights = gather(
-            features.indptr, features.indices, features.values, labels,
+            features.indptr, features.indices, features.valptr, features.kept, labels,
             _NO_WEIGHTS if weights is None else weights, self.checksums, np.ascontiguousarray(numbers),
         )  # fmt: skip
         self._require(is_sound)
@@ -129,7 +137,10 @@ class Dataset(CheckedRows):
         arrays = {name: self._map(name, dtype) for name, dtype in self._dtypes.items()}
         width = self.description.features
         if "indptr" in arrays:
-            features: Features = Csr(arrays["indptr"], arrays["indices"], arrays["values"], width)
+            indptr, indices, kept = arrays["indptr"], arrays["indices"], arrays["values"]
+            valptr = self._map(VALPTR, "int64") if len(kept) < len(indices) else indptr
+            self._require(len(valptr) == len(indptr))
+            features: Features = TrimmedCsr(indptr, indices, valptr, kept, width)
         else:
             features = arrays["dense"].reshape(-1, width)
         labels = arrays["labels"]
@@ -140,7 +151,7 @@ class Dataset(CheckedRows):
             self.check_hash()
             self.checksums = np.concatenate([row_checksums(self.rows[at]) for at in self._spans()])
             return
-        self.checksums = self._map(_CHECKSUMS, "uint64")
+        self.checksums = self._map(CHECKSUMS, "uint64")
         sizes = {name: array.nbytes for name, array in arrays.items()}
         self._require(sizes == info["bytes"] and len(self.checksums) == len(self))
         self._check_id(info["sha256"])
@@ -152,13 +163,6 @@ class Dataset(CheckedRows):
             self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return np.frombuffer(self._maps[-1], dtype)
 
-    def subset(self, rows: Array, scratch: Path) -> "Dataset":
-        """A copy of these rows, in this order, in a new folder inside `scratch`."""
-        with DatasetWriter(Path(mkdtemp(dir=scratch))) as writer:
-            for piece in self.pieces(rows):
-                writer.append(piece)
-            return writer.finish(self.description)
-
     def check_sizes(self) -> None:
         """Reading past the end of a file that was cut short after it was mapped kills the process."""
         self._require(all(each.size() >= len(each) for each in self._maps))
@@ -168,10 +172,18 @@ class Dataset(CheckedRows):
             pass
 
     def check_hash(self) -> None:
-        self._check_id({name: file_id(self.folder / name) for name in self._dtypes})
+        self._check_id({name: self._digest(name) for name in self._dtypes})
+
+    def _digest(self, name: str) -> str:
+        if name != "values" or not (self.folder / VALPTR).exists():
+            return file_id(self.folder / name)
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(as_sparse(piece.features).values.data)
+        return digest.hexdigest()
 
     def _check_id(self, digests: dict[str, str]) -> None:
-        found = _content_id(self.description, self.nonzeros, self._dtypes, digests)
+        found = content_id(self.description, self.nonzeros, self._dtypes, digests)
         self._require(found == self.id)
 
     def pieces(self, numbers: Array | None = None) -> Iterator[Rows]:
@@ -207,154 +219,10 @@ def file_id(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _content_id(
+def content_id(
     description: Description, nonzeros: int, dtypes: dict[str, str], digests: dict[str, str]
 ) -> str:
     digest = hashlib.sha256(f"{description.to_json()}:{nonzeros}:".encode())
     for name, dtype in sorted(dtypes.items()):
         digest.update(f"{name}:{dtype}:".encode() + bytes.fromhex(digests[name]))
     return digest.hexdigest()
-
-
-class DatasetWriter(ExitStack[None]):
-    """Builds a data set in `folder` from pieces. How they were cut does not change its id."""
-
-    def __init__(self, folder: Path, max_bytes: int = limits.DATASET_BYTES) -> None:
-        super().__init__()
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._max_bytes = folder, max_bytes
-        self._files: dict[str, BinaryIO] = {}
-        self._dtypes: dict[str, str] = {}
-        self._hashes: dict[str, Any] = {}
-        self._form: tuple[object, ...] = ()
-        self._bytes = self._nonzeros = self.rows = 0
-        self.width = 0  # the fewest columns that hold the rows so far
-
-    def append(self, rows: Rows) -> None:
-        if len(rows) == 0:
-            return
-        self._bytes += rows.nbytes
-        limits.check("bytes in the data set", self._bytes, self._max_bytes)
-        limits.check("rows", self.rows + len(rows), limits.ROWS)
-        _check_rows(rows, self.rows)
-        features = rows.features
-        storage = "sparse" if isinstance(features, Csr) else (features.dtype, features.shape[1])
-        form = (storage, rows.weights is None, rows.label_matrix.shape[1])
-        if self._form not in ((), form):
-            raise InputError(f"row {self.rows} differs from the rows before it in width or type")
-        self._form = form
-        if isinstance(features, Csr):
-            features = without_zeros(features)
-            offsets = features.indptr[1 if self.rows else 0 :] + self._nonzeros
-            self._write("indptr", offsets, "int64")
-            indices = self._write("indices", features.indices, "int32")
-            values = self._write("values", features.values, "float64")
-            features = Csr(features.indptr, indices, values, features.width)
-            self._nonzeros += len(features.values)
-            self.width = max(self.width, int(features.indices.max(initial=-1)) + 1)
-        else:
-            features = self._write("dense", features, features.dtype.name)
-            self._nonzeros += int(np.count_nonzero(features))
-            self.width = features.shape[1]
-        labels = self._write("labels", rows.labels + 0.0, "float64")  # + 0 turns -0.0 into 0.0
-        weights = None if rows.weights is None else self._write("weights", rows.weights, "float64")
-        self._write(_CHECKSUMS, row_checksums(Rows(features, labels, weights)), "uint64")
-        self.rows += len(rows)
-
-    def finish(self, description: Description, first_index: int = 0) -> Dataset:
-        """`first_index` is taken off every sparse index: a reader may learn it only at the end."""
-        self.close()
-        if self.rows == 0:
-            raise InputError("the data has no rows")
-        if min(description.row_shape, default=0) < 1:
-            raise InputError("the data has no features")
-        limits.check("features", description.features, limits.FEATURES)
-        described = description.to_json().encode()
-        limits.check("bytes of labels and vocabularies", len(described), limits.DESCRIPTION_BYTES)
-        width = self.width - first_index
-        too_narrow = "dense" in self._files and width < description.features
-        if width > description.features or too_narrow:
-            raise InputError(f"rows have {width} features, not the stated {description.features}")
-        if first_index and self._nonzeros:
-            self._shift_indices(first_index)
-        if description.label_names:
-            if self._form[-1] != 1:
-                raise InputError("labels of several columns cannot have names")
-            labels, count = self._written("labels"), len(description.label_names)
-            for start in range(0, self.rows, PIECE_BYTES):
-                if not np.isin(labels[start : start + PIECE_BYTES], np.arange(count)).all():
-                    raise InputError(f"with {count} label names, labels must be 0 to {count - 1}")
-        dtypes = {name: each for name, each in self._dtypes.items() if name != _CHECKSUMS}
-        digests = {name: self._hashes[name].hexdigest() for name in dtypes}
-        info = {
-            "format": FORMAT,
-            "id": _content_id(description, self._nonzeros, dtypes, digests),
-            "nonzeros": self._nonzeros,
-            "label_columns": self._form[-1],
-            "arrays": dtypes,
-            "bytes": {name: (self._folder / name).stat().st_size for name in dtypes},
-            "sha256": digests,
-            "description": vars(description),
-        }
-        # Renamed into place, so that a reader never sees half of the file.
-        (partial := self._folder / f".{INFO}").write_text(json.dumps(info))
-        partial.replace(self._folder / INFO)
-        return Dataset(self._folder)
-
-    def _shift_indices(self, by: int) -> None:
-        (indices := self._written("indices"))[:] -= by
-        self._hashes["indices"] = hashlib.sha256(indices.data)
-        indptr, checksums = self._written("indptr"), self._written(_CHECKSUMS)
-        for start in range(0, self.rows, PIECE_BYTES):
-            entries = np.diff(indptr[start : start + PIECE_BYTES + 1])
-            checksums[start : start + PIECE_BYTES] -= (by * entries).astype(np.uint64)
-
-    def _written(self, name: str) -> Array:
-        return np.memmap(self._folder / name, self._dtypes[name], "r+")
-
-    def _write(self, name: str, array: Array, dtype: str) -> Array:
-        """Returns the array as it is stored."""
-        if name not in self._files:
-            self._files[name] = self.enter_context((self._folder / name).open("wb"))
-            self._dtypes[name], self._hashes[name] = dtype, hashlib.sha256()
-        stored = np.ascontiguousarray(array, dtype)
-        self._files[name].write(data := stored.reshape(-1).data)
-        self._hashes[name].update(data)
-        return stored
-
-
-def _check_rows(rows: Rows, rows_before: int) -> None:
-    def refuse(faulty: Array, fault: str) -> None:
-        if len(faulty):
-            raise InputError(f"row {rows_before + int(faulty[0])} (counted from 0) {fault}")
-
-    features = rows.features
-    shapes = {rows.labels.shape[:1], *([] if rows.weights is None else [rows.weights.shape])}
-    if len(features.shape) != 2 or shapes != {features.shape[:1]}:
-        raise InputError("features, labels and weights differ in their number of rows")
-    if rows.labels.shape[1:] in ((0,), (1,)):
-        raise InputError("labels must have one axis, or several columns")
-    refuse(np.nonzero(~np.isfinite(rows.labels))[0], "has a label that is NaN or infinite")
-    if rows.weights is not None:
-        valid = np.isfinite(rows.weights) & (rows.weights >= 0)
-        refuse(np.flatnonzero(~valid), "has a weight that is negative, NaN or infinite")
-    if not isinstance(features, Csr):
-        if features.dtype.name not in DENSE_DTYPES:
-            raise InputError(f"dense rows must be one of {DENSE_DTYPES}, not {features.dtype}")
-        refuse(np.flatnonzero(~np.isfinite(features).all(axis=1)), "holds NaN or infinity")
-        return
-    indptr, indices = features.indptr, features.indices
-    whole = indptr[0] == 0 and indptr[-1] == len(indices) == len(features.values)
-    if not whole or (indptr[1:] < indptr[:-1]).any():
-        raise InputError("the sparse rows' offsets do not match their indices and values")
-
-    def owners(faulty: Array) -> Array:
-        found: Array = indptr.searchsorted(np.flatnonzero(faulty), "right") - 1
-        return found
-
-    refuse(owners(~np.isfinite(features.values)), "holds NaN or infinity")
-    refuse(owners(indices < 0), "has a negative index")
-    disordered = np.zeros(len(indices) + 1, bool)
-    np.less_equal(indices[1:], indices[:-1], out=disordered[1:-1])
-    disordered[indptr] = False  # a row's first entry follows another row's last
-    refuse(owners(disordered), "has indices that repeat or do not ascend")

@@ -16,7 +16,7 @@ DENSE_DTYPES = ("uint8", "float32", "float64")
 _BYTES_WORTH_A_KERNEL = 1 << 18
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Csr:
     """Compressed sparse rows. Within a row, `indices` ascend."""
 
@@ -34,16 +34,8 @@ class Csr:
         return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
 
     def __getitem__(self, rows: slice | Array) -> "Csr":
-        if isinstance(rows, slice):
-            start, stop, _ = rows.indices(self.shape[0])
-            indptr = self.indptr[start : stop + 1]
-            entries = slice(indptr[0], indptr[-1])
-            return Csr(indptr - indptr[0], self.indices[entries], self.values[entries], self.width)
-        starts = self.indptr[rows]
-        lengths = self.indptr[1:][rows] - starts
-        indptr = _offsets(lengths)
-        picks = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return Csr(indptr, self.indices[picks], self.values[picks], self.width)
+        indptr, entries = entries_of(self.indptr, rows)
+        return Csr(indptr, self.indices[entries], self.values[entries], self.width)
 
     def row_of_each_entry(self) -> Array:
         return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
@@ -66,10 +58,27 @@ class Csr:
 Features = Array | Csr
 
 
-def _offsets(lengths: Array) -> Array:
+def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def places_in_runs(starts: Array, lengths: Array) -> Array:
+    offsets = offsets_of(lengths)
+    places: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return places
+
+
+def entries_of(indptr: Array, rows: slice | Array) -> tuple[Array, slice | Array]:
+    """These rows' own offsets, and the places of their entries."""
+    if isinstance(rows, slice):
+        start, stop, _ = rows.indices(len(indptr) - 1)
+        own = indptr[start : stop + 1]
+        return own - own[0], slice(own[0], own[-1])
+    starts = indptr[rows]
+    lengths = indptr[1:][rows] - starts
+    return offsets_of(lengths), places_in_runs(starts, lengths)
 
 
 def as_dense(features: Features) -> Array:
@@ -86,14 +95,14 @@ def as_sparse(features: Features) -> Csr:
     kept, width = features != 0, features.shape[1]
     columns = np.broadcast_to(np.arange(width, dtype=np.int32), features.shape)[kept]
     values = features[kept].astype(np.float64, copy=False)
-    return Csr(_offsets(np.count_nonzero(kept, axis=1)), columns, values, width)
+    return Csr(offsets_of(np.count_nonzero(kept, axis=1)), columns, values, width)
 
 
 def without_zeros(features: Csr) -> Csr:
     kept = features.values != 0
     if kept.all():
         return features
-    indptr = _offsets(kept)[features.indptr]
+    indptr = offsets_of(kept)[features.indptr]
     return Csr(indptr, features.indices[kept], features.values[kept], features.width)
 
 
@@ -129,7 +138,7 @@ def concatenate(pieces: Sequence[Rows]) -> Rows:
     features: Features
     if isinstance(pieces[0].features, Csr):
         parts = [as_sparse(piece.features) for piece in pieces]
-        indptr = _offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
+        indptr = offsets_of(np.concatenate([np.diff(part.indptr) for part in parts]))
         indices = np.concatenate([part.indices for part in parts])
         features = Csr(indptr, indices, np.concatenate([x.values for x in parts]), parts[0].width)
     else:

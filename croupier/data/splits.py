@@ -9,7 +9,7 @@ import numpy as np
 
 from croupier.base import randomness
 from croupier.base.arrays import Array
-from croupier.data.dataset import DatasetWriter
+from croupier.data.dataset_writer import DatasetWriter
 from croupier.data.rows import Rows
 from croupier.errors import InputError
 

@@ -17,9 +17,10 @@ from croupier.base.arrays import Array
 from croupier.base.memory import room_for_files
 from croupier.base.threads import read_ahead
 from croupier.data.dataset import CheckedRows, Dataset
-from croupier.data.rows import Csr, Features, Rows
+from croupier.data.rows import Csr, Features, Rows, offsets_of
 from croupier.data.source import WholeData
 from croupier.data.splits import Split
+from croupier.data.trimming import TrimmedCsr
 from croupier.orders import Order
 
 # Two windows are held at a time, and the sweep needs room in the page cache.
@@ -28,14 +29,14 @@ _CACHED_RUN_BYTES = 1 << 17  # what the system reads at least, wherever a row is
 
 
 def outgrows_memory(train: Dataset) -> bool:
-    return train.rows.nbytes + train.checksums.nbytes > room_for_files()
+    return train.stored_bytes > room_for_files()
 
 
 @contextmanager
 def local_source(data: Mapping[Split, Dataset], order: Order) -> Iterator[WholeData]:
     """The fastest for a process that takes all the steps. The rows are the same from either."""
     train = data[Split.TRAIN]
-    if outgrows_memory(train) and shutil.disk_usage(train.folder).free > 1.5 * train.rows.nbytes:
+    if outgrows_memory(train) and shutil.disk_usage(train.folder).free > 1.5 * train.stored_bytes:
         window_bytes = min(room_for_files() // _WINDOWS_IN_MEMORY, _LARGEST_WINDOW_BYTES)
         with closing(ExternalShuffle(data, order, window_bytes)) as source:
             yield source
@@ -47,7 +48,7 @@ class ExternalShuffle(WholeData):
     def __init__(self, data: Mapping[Split, Dataset], order: Order, window_bytes: int) -> None:
         super().__init__(data)
         self.whole, self._order = None, order
-        row_bytes = self._train.rows.nbytes / len(self._train)
+        row_bytes = self._train.stored_bytes / len(self._train)
         self._window_steps = max(int(window_bytes / row_bytes / order.geometry.step_rows), 1)
         self._window_rows = self._window_steps * order.geometry.step_rows
         self._run_rows = max(int(_CACHED_RUN_BYTES / row_bytes), 1)
@@ -131,8 +132,9 @@ class ExternalShuffle(WholeData):
         if "dense" in arrays:
             features = arrays["dense"]
         else:
-            indptr = np.append(0, np.cumsum(arrays["lengths"]))
-            features = Csr(indptr, arrays["indices"], arrays["values"], train.description.features)
+            indptr, valptr = offsets_of(arrays["lengths"]), offsets_of(arrays["kept_lengths"])
+            width = train.description.features
+            features = TrimmedCsr(indptr, arrays["indices"], valptr, arrays["kept"], width)
         rows = Rows(features, arrays["labels"], arrays.get("weights"))
         return CheckedRows(rows, arrays["checksums"], train.folder)
 
@@ -144,5 +146,6 @@ def _arrays(rows: Rows, checksums: Array) -> dict[str, Array]:
         arrays["weights"] = rows.weights
     if not isinstance(features, Csr):
         return arrays | {"dense": features}
-    lengths = np.diff(features.indptr)
-    return arrays | {"lengths": lengths, "indices": features.indices, "values": features.values}
+    trimmed = TrimmedCsr.of(features)
+    lengths = {"lengths": np.diff(trimmed.indptr), "kept_lengths": np.diff(trimmed.valptr)}
+    return arrays | lengths | {"indices": trimmed.indices, "kept": trimmed.kept}

@@ -9,6 +9,7 @@ import numpy as np
 
 from croupier.client.request import parse_options
 from croupier.data.dataset import Dataset
+from croupier.data.dataset_writer import subset
 from croupier.studies import figures, report
 from croupier.studies.advice import check_shuffle
 from croupier.studies.figures import LABELS, Captions, drawing, plot_arms, point_style
@@ -63,7 +64,7 @@ def reproduce(trials: Trials, folder: Path, quick: bool) -> list[str]:
 
     # A weak shuffle does no harm on a mixed file, nor on a sorted one cut into shards, which gives
     # every step its share of each class. So the sweep uses sorted rows and one shard.
-    ordered = rcv1.subset(np.argsort(rcv1.rows.labels, kind="stable"), trials.scratch)
+    ordered = subset(rcv1, np.argsort(rcv1.rows.labels, kind="stable"), trials.scratch)
     families = _families(len(ordered), quick)
     weak = [order for family in families.values() for order in family.values()]
     lr = tasks["RCV1"][1].arms[0].lr

@@ -7,6 +7,7 @@ from tempfile import mkdtemp
 import numpy as np
 
 from croupier.data.dataset import Dataset
+from croupier.data.dataset_writer import subset
 from croupier.data.readers import read_training
 from croupier.data.reading import ReadOptions
 from croupier.errors import InputError
@@ -28,5 +29,5 @@ def read_rows(trials: Trials, path: Path, quick: bool) -> Dataset:
     folder = Path(mkdtemp(dir=trials.scratch))
     data = read_training(path, None, ReadOptions(), folder, trials.observer.note).train
     if quick and len(data) > QUICK_ROWS:
-        return data.subset(np.arange(QUICK_ROWS) * len(data) // QUICK_ROWS, trials.scratch)
+        return subset(data, np.arange(QUICK_ROWS) * len(data) // QUICK_ROWS, trials.scratch)
     return data

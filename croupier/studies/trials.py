@@ -20,6 +20,7 @@ from croupier.base.scratch import scratch_folder
 from croupier.base.tensorfile import replacing
 from croupier.client.result import Result
 from croupier.client.submission import Submission
+from croupier.data.dataset_writer import subset
 from croupier.errors import DivergedError, InputError, JobFailedError, NotFoundError, StateError
 from croupier.job.spec import JobSpec
 from croupier.launch.engines import Engine, OnCluster, Place, open_engine
@@ -277,7 +278,7 @@ def _probe_job(submission: Submission, scratch: Path) -> Submission:
         chosen += [*np.unique(rows.label_matrix[:, 0], return_index=True)[1]]
     if rows.weights is not None:
         chosen.append(rows.weights.argmax())
-    few = submission.train.subset(np.unique(chosen), scratch)
+    few = subset(submission.train, np.unique(chosen), scratch)
     short = JobSpec(spec.model, spec.task, spec.intercept, l2=0.0, shards=1, epochs=1)
     short = replace(short, batch_size=_PROBE_ROWS // 2, threads=spec.threads, set=spec.set)
     return Submission(short, few, None, setup=submission.setup)

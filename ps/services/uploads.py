@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import grpc
 
 from croupier import limits
-from croupier.data.dataset import DatasetWriter
+from croupier.data.dataset_writer import DatasetWriter
 from croupier.errors import InputError, LimitError, NotFoundError
 from croupier.rpc.channels import OFFSET_KEY, PACED_KEY, UPLOAD_KEY
 from croupier.rpc.messages import description_from, rows_from_block, rows_from_plain

@@ -92,7 +92,7 @@ def test_any_matrix_model_reads_any_matrix(reader, training):
     for source in sources.values():
         rows = reader.like(source, trained)
         assert dense(rows) == X.tolist()
-        assert type(rows.features) is type(trained.rows.features)
+        assert type(rows.features) is type(trained.rows[:].features)
 
 
 def test_dense_rows_of_another_shape_are_refused(reader):

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from croupier.data.dataset import PIECE_BYTES, DamagedRowsError, Dataset, DatasetWriter, Description
+from croupier.data.dataset import PIECE_BYTES, DamagedRowsError, Dataset, Description
+from croupier.data.dataset_writer import DatasetWriter
 from croupier.data.rows import Csr, Rows, as_sparse, concatenate
 from croupier.errors import StorageError
 from croupier.training.folder import REPORT, JobFolder
@@ -111,7 +112,7 @@ def test_a_damaged_cache_is_fetched_again(fleet, how):
 def test_a_cache_entry_whose_format_number_is_damaged_is_fetched_again(tmp_path):
     rows, cache = Rows(np.eye(3), np.arange(3.0)), RowCache(tmp_path, 1 << 20)
     info = cache.open("key", 100, 3, lambda: [rows]).folder / "info.json"
-    info.write_text(info.read_text().replace('"format": 2', '"format": 6'))
+    info.write_text(info.read_text().replace('"format": 3', '"format": 6'))
     again = cache.open("key", 100, 3, lambda: [rows])
     assert again.folder != info.parent
     assert again.rows.labels.tolist() == [0, 1, 2]
@@ -143,11 +144,12 @@ def stored(folder, rows):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("form", ["sparse", "float64", "float32", "uint8"])
+@pytest.mark.parametrize("form", ["sparse", "trimmed", "float64", "float32", "uint8"])
 def test_every_flipped_bit_is_found_when_its_row_is_used(tmp_path, monkeypatch, form, compiled):
     X, y = make_data(rows=5, features=3)
     X[2] = 0
-    features = as_sparse(X) if form == "sparse" else abs(9 * X).astype(form)
+    X[3:, 1:] = 1 if form == "trimmed" else X[3:, 1:]
+    features = as_sparse(X) if form in ("sparse", "trimmed") else abs(9 * X).astype(form)
     data = stored(tmp_path, Rows(features, y.astype(float), np.arange(5.0)))
     monkeypatch.setattr("croupier.data.dataset.has_compiler", lambda: compiled)
     monkeypatch.setattr("croupier.data.rows._is_compiled", lambda _: compiled)

@@ -14,6 +14,7 @@ RUN = {"shards": 3, "batch_size": 4, "epochs": 3}
 
 def sparse_rows():
     X, y = make_data(rows=403, features=30, density=0.15)
+    X[:, 20:] = X[:, 20:] != 0  # which are stored trimmed
     return csr_array(X), y, np.arange(1.0, 404)
 
 
@@ -115,3 +116,19 @@ def test_a_file_that_the_users_code_leaves_open_is_written(tmp_path):
     )
     done = run_cli("train", "sample:iris", "--order", "mine.py:order", "--epochs", 3, cwd=tmp_path)
     assert (tmp_path / "log").read_text() == "xxx", done.stderr
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("has_links", [True, False])
+def test_out_is_the_same_on_a_disk_without_hard_links(tmp_path, monkeypatch, workers, has_links):
+    def refuse(*_):
+        raise PermissionError
+
+    if not has_links:
+        monkeypatch.setattr("os.link", refuse)
+    result = croupier.train(make_data(), workers=workers, out=tmp_path / "out", progress=False)
+    result.save(tmp_path / "copy")
+    for name in "model.safetensors", "state.safetensors":
+        ours, copy = tmp_path / "out" / name, tmp_path / "copy" / name
+        assert ours.read_bytes() == copy.read_bytes()
+        assert (ours.stat().st_mode, ours.stat().st_nlink) == (copy.stat().st_mode, 1)

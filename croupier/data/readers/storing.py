@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from croupier.base.wording import quoted
-from croupier.data.dataset import Dataset, DatasetWriter, Description
+from croupier.data.dataset import Dataset, Description
+from croupier.data.dataset_writer import DatasetWriter
 from croupier.data.readers.labels import LabelCoder
 from croupier.data.reading import TrainingData
 from croupier.data.rows import Rows

@@ -102,7 +102,7 @@ class ParquetFile(_ArrowPart):
     def _read(self, fields: list[str], size: int) -> Iterator[Any]:
         with self._opened() as file:
             for group in range(file.num_row_groups):
-                yield from file.iter_batches(size, [group], fields, use_threads=False)
+                yield from file.iter_batches(size, [group], fields)
 
 
 class DeltaTable(_ArrowPart):
