@@ -131,6 +131,7 @@ def _rename_into_place(pending: Path, out: Path) -> None:
             (out / name).unlink(missing_ok=True)
         sync(out)
         (pending / MODEL).replace(out / MODEL)
+        (pending / MODEL).unlink(missing_ok=True)  # which stays if both were links to one file
         sync(out)
     for name in names:
         (pending / name).replace(out / name)

@@ -82,7 +82,7 @@ class Result:
         """For a model that was trained on class numbers, so that its file predicts their names."""
         facts = deepcopy(self.model_bundle.facts)
         facts["signature"]["description"]["label_names"] = names
-        return replace(self, model_bundle=replace(self.model_bundle, facts=facts))
+        return replace(self, model_bundle=replace(self.model_bundle, facts=facts), stored_in=None)
 
     @property
     def scores(self) -> Metrics:
@@ -152,10 +152,10 @@ class Result:
 
 
 def _linked(source: Path, target: Path, like: Path) -> bool:
-    """False across disks, and on one without hard links. A master's files are private, unlike `like`."""
+    """The link gets the mode of `like`, as a master's files are private. Not every disk has links."""
     try:
-        shutil.copymode(like, source)
         target.hardlink_to(source)
+        shutil.copymode(like, target)
     except OSError:
         return False
     sync(target.parent)

@@ -175,7 +175,9 @@ class Dataset(CheckedRows):
         self._check_id({name: self._digest(name) for name in self._dtypes})
 
     def _digest(self, name: str) -> str:
-        if name != "values" or not (self.folder / VALPTR).exists():
+        features = self.rows.features
+        is_trimmed = isinstance(features, TrimmedCsr) and features.valptr is not features.indptr
+        if name != "values" or not is_trimmed:
             return file_id(self.folder / name)
         digest = hashlib.sha256()
         for piece in self.pieces():

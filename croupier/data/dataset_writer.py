@@ -91,7 +91,7 @@ class DatasetWriter(ExitStack[None]):
         too_narrow = "dense" in self._files and width < description.features
         if width > description.features or too_narrow:
             raise InputError(f"rows have {width} features, not the stated {description.features}")
-        if self._kept == self._nonzeros:  # so it equals indptr
+        if self._kept == self._nonzeros:  # nothing was trimmed, and indptr has the same offsets
             (self._folder / VALPTR).unlink(missing_ok=True)
         if first_index and self._nonzeros:
             self._shift_indices(first_index)

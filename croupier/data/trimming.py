@@ -1,9 +1,7 @@
 """Sparse rows as they are stored, without the values of 1 that end each row.
 
-A table's categories come after its numbers, so most of its values take no room.
+A table's categories follow its numbers, so their values take no room unless dates or text follow them.
 """
-
-from functools import cached_property
 
 import numpy as np
 
@@ -18,22 +16,24 @@ class TrimmedCsr(Csr):
         self.indptr, self.indices, self.kept, self.width = indptr, indices, kept, width
         self.valptr = valptr  # `indptr` itself, in a data set with nothing trimmed
 
+    __repr__ = object.__repr__
+
     @staticmethod
     def of(features: Csr) -> "TrimmedCsr":
         indptr, indices, values = features.indptr, features.indices, features.values
-        others = np.flatnonzero(values != 1)
-        before = others.searchsorted(indptr)
-        if len(others) < len(values):
-            ends = np.append(0, others + 1)[before[1:]]
+        places = np.flatnonzero(values != 1)  # of the values to keep
+        valptr = places.searchsorted(indptr)
+        if len(places) < len(values):
+            ends = np.append(0, places + 1)[valptr[1:]]
             lengths = np.maximum(ends - indptr[:-1], 0)
-            if lengths.sum() > len(others):  # some rows keep a 1
-                others, before = places_in_runs(indptr[:-1], lengths), offsets_of(lengths)
-            values = values[others]
-        return TrimmedCsr(indptr, indices, before, values, features.width)
+            if lengths.sum() > len(places):  # a 1 before another value is kept too
+                places, valptr = places_in_runs(indptr[:-1], lengths), offsets_of(lengths)
+            values = values[places]
+        return TrimmedCsr(indptr, indices, valptr, values, features.width)
 
-    @cached_property
+    @property
     def values(self) -> Array:  # type: ignore[override]
-        """All of them, in memory."""
+        """Makes all of them, in memory."""
         return self[:].values
 
     @property
@@ -43,6 +43,7 @@ class TrimmedCsr(Csr):
 
     @property
     def saved_bytes(self) -> int:
+        """Negative if `valptr` takes more than the trimmed values would."""
         own_offsets = 0 if self.valptr is self.indptr else self.valptr.nbytes
         return 8 * (len(self.indices) - len(self.kept)) - own_offsets
 

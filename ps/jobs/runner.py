@@ -207,7 +207,7 @@ class Runner:
         attachments = open_attachments(plan, self.datasets[Split.TRAIN], store.attachment)
         shared = SharedWeights(self._services.shared_memory and plan.exchanges_whole_vectors)
         self._lifecycle = Lifecycle(self.folder, plan, attachments, shared.place)
-        sizes = [self.datasets[x].rows.nbytes if x in self.datasets else 0 for x in Split]
+        sizes = [self.datasets[x].stored_bytes if x in self.datasets else 0 for x in Split]
         opening = ToWorker(data_bytes=sizes, user_code=not plan.blocks)
         return RunningJob(
             secrets.randbits(64),

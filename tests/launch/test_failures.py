@@ -15,6 +15,7 @@ from click.testing import CliRunner
 import croupier
 from croupier.base.tensorfile import read_bundle
 from croupier.cli import _group
+from croupier.client import out_folder
 from croupier.errors import DivergedError, InputError, JobFailedError, StorageError
 from croupier.inference.modelfile import weights_sha256
 from croupier.launch import engines, in_process
@@ -324,3 +325,14 @@ def test_a_worker_that_hangs_at_its_start_ends_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(engines, "Client", lambda *place, **_: croupier.Client(*place, wait_s=120))
     with pytest.raises(JobFailedError, match="no local worker started"):
         run(None, workers=1)
+
+
+def test_a_save_that_is_killed_at_its_end_keeps_the_files_of_a_linked_model(tmp_path):
+    train_here(DATA, out=tmp_path, **OPTIONS)
+    names = {each.name for each in tmp_path.iterdir()}
+    (pending := tmp_path / ".saving").mkdir()
+    for name in names:  # as when a resumed run saves the same result again
+        (pending / name).hardlink_to(tmp_path / name)
+    out_folder._rename_into_place(pending, tmp_path)
+    out_folder.finish_saving(tmp_path)
+    assert {each.name for each in tmp_path.iterdir()} == names
