@@ -192,9 +192,10 @@ def test_local_workers_get_a_core_each_only_if_they_fill_the_machine(tmp_path):
         job = read_submission(parse_options(options), make_data(), None, tmp_path, print)
         with open_engine(Place(workers)) as engine:
             engine.run(job, None, Observer())
-            family = psutil.Process().children(recursive=True)
-            ours = [each for each in family if engine.client.address in each.cmdline()]
-            threads = [t.id for each in ours if "worker" in each.cmdline() for t in each.threads()]
+            # Not all of this process's children, since other tests' may be ending.
+            ours = [psutil.Process(each.pid) for each in engine.cluster._processes[1:]]
+            ours += [child for each in ours for child in each.children(recursive=True)]
+            threads = [thread.id for each in ours for thread in each.threads()]
             return {frozenset(os.sched_getaffinity(thread)) for thread in threads}
 
     os.sched_setaffinity(0, cores)
