@@ -11,6 +11,7 @@ from croupier.errors import AccessError, InputError, StorageError
     [
         ("AWS Error NETWORK_CONNECTION during GetObject operation: curlCode: 18", StorageError, 3),
         ("AWS Error NO_SUCH_UPLOAD during CompleteMultipartUpload operation", StorageError, 3),
+        ("AWS Error UNKNOWN (HTTP status 400) during CompleteMultipartUpload op", StorageError, 3),
         ("AWS Error NO_SUCH_BUCKET during CreateMultipartUpload operation", InputError, 1),
         ("AWS Error ACCESS_DENIED during CreateMultipartUpload operation", AccessError, 1),
         ("google::cloud::Status(NOT_FOUND: Permanent error", InputError, 1),

@@ -24,11 +24,12 @@ _DENIED = re.compile(
     r"AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|UNKNOWN \(HTTP status 40[13]\))"
     r"|Status\((PERMISSION_DENIED|UNAUTHENTICATED)"
 )
-# Not NO_SUCH_UPLOAD, which follows if the answer to an upload's last call was lost.
 _REFUSED = re.compile(
     r"AWS Error (NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|UNKNOWN \(HTTP status (30\d|40[045])\))"
     r"|Status\((NOT_FOUND|INVALID_ARGUMENT)"
 )
+# These look like refusals, but follow from a cut request or a lost answer. A new upload succeeds.
+_BROKEN_UPLOAD = re.compile(r"during (UploadPart|CompleteMultipartUpload) ")
 _CREDENTIALS = re.compile(r"(://|\b(?:s3|gs)(?::/?|;?//))[^/\s]*:\S*@", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,8 @@ class Bucket:
                 if isinstance(error, PermissionError) or _DENIED.search(reason):
                     fault = "access is denied; check the credentials and what they allow"
                     raise AccessError(f"{about}: {fault} ({reason})") from None
-                if isinstance(error, FileNotFoundError | ValueError) or _REFUSED.search(reason):
+                is_refused = _REFUSED.search(reason) and not _BROKEN_UPLOAD.search(reason)
+                if isinstance(error, FileNotFoundError | ValueError) or is_refused:
                     raise InputError(f"{about}: {reason}") from None
                 if (pause := next(pauses, None)) and self._warned.acquire(blocking=False):
                     log.warning("%s: the store failed. Trying again", one_line(str(about)))
