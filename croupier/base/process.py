@@ -1,4 +1,4 @@
-"""Set-up that the master and the worker share. It imports nothing heavy, since it must run first."""
+"""Set-up of the commands, the master and the worker. It imports nothing heavy, since it must run first."""
 
 import ctypes
 import json

@@ -20,13 +20,7 @@ from croupier.base.arrays import Array
 from croupier.base.formats import check_format
 from croupier.base.kernels import has_compiler
 from croupier.data.gathering import gather
-from croupier.data.rows import (
-    Csr,
-    Features,
-    Rows,
-    as_sparse,
-    row_checksums,
-)
+from croupier.data.rows import Csr, Features, Rows, as_sparse, offsets_of, row_checksums
 from croupier.data.trimming import TrimmedCsr
 from croupier.errors import DamagedUploadError
 
@@ -200,7 +194,7 @@ class Dataset(CheckedRows):
         if isinstance(features, Csr):
             offsets, row_bytes = features.indptr, 24
             if numbers is not None:
-                offsets = np.append(0, np.cumsum(offsets[1:][numbers] - offsets[numbers]))
+                offsets = offsets_of(offsets[1:][numbers] - offsets[numbers])
         else:
             offsets, row_bytes = np.broadcast_to(0, count + 1), features[:1].nbytes + 16
         row_bytes += self.rows.labels[:1].nbytes - 8

@@ -64,9 +64,11 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def places_in_runs(starts: Array, lengths: Array) -> Array:
-    offsets = offsets_of(lengths)
-    places: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+def places_in_runs(starts: Array, offsets: Array) -> Array:
+    """Run r begins at starts[r], and fills offsets[r] to offsets[r + 1] of the result."""
+    places: Array = np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1]) + np.arange(
+        offsets[-1]
+    )
     return places
 
 
@@ -77,8 +79,8 @@ def entries_of(indptr: Array, rows: slice | Array) -> tuple[Array, slice | Array
         own = indptr[start : stop + 1]
         return own - own[0], slice(own[0], own[-1])
     starts = indptr[rows]
-    lengths = indptr[1:][rows] - starts
-    return offsets_of(lengths), places_in_runs(starts, lengths)
+    own = offsets_of(indptr[1:][rows] - starts)
+    return own, places_in_runs(starts, own)
 
 
 def as_dense(features: Features) -> Array:

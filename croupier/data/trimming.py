@@ -27,7 +27,8 @@ class TrimmedCsr(Csr):
             ends = np.append(0, places + 1)[valptr[1:]]
             lengths = np.maximum(ends - indptr[:-1], 0)
             if lengths.sum() > len(places):  # a 1 before another value is kept too
-                places, valptr = places_in_runs(indptr[:-1], lengths), offsets_of(lengths)
+                valptr = offsets_of(lengths)
+                places = places_in_runs(indptr[:-1], valptr)
             values = values[places]
         return TrimmedCsr(indptr, indices, valptr, values, features.width)
 
@@ -62,5 +63,5 @@ class TrimmedCsr(Csr):
         indptr, entries = entries_of(self.indptr, rows)
         valptr, kept = entries_of(self.valptr, rows)
         values = np.ones(indptr[-1])
-        values[places_in_runs(indptr[:-1], np.diff(valptr))] = self.kept[kept]
+        values[places_in_runs(indptr[:-1], valptr)] = self.kept[kept]
         return Csr(indptr, self.indices[entries], values, self.width)

@@ -106,9 +106,8 @@ class ExternalShuffle(WholeData):
 
         def cached_spans() -> Generator[int, None, None]:
             for start in range(0, len(train), size):
-                train.take(
-                    slice(start, start + size)
-                )  # read in order, it enters the page cache quickly
+                # Read in order, it enters the page cache quickly.
+                train.take(slice(start, start + size))
                 yield start
 
         for start in read_ahead(cached_spans()):

@@ -18,7 +18,7 @@ from croupier.data.readers.labels import LabelCoder
 from croupier.data.readers.pairs import PIECE_BYTES, Pair
 from croupier.data.readers.sources import Located
 from croupier.data.reading import Notify, TrainingData
-from croupier.data.rows import Csr, Rows, as_dense, as_sparse
+from croupier.data.rows import Csr, Rows, as_dense, as_sparse, offsets_of
 from croupier.data.splits import Holdout, Split, SplitWriter
 from croupier.errors import InputError
 
@@ -152,7 +152,7 @@ def _align_columns(
         known = (indices >= 0) & (indices < width)
         ignored += int(np.count_nonzero(features.values[~known]))
         below_base = below_base or bool((indices < 0).any())
-        indptr = np.append(0, np.cumsum(known))[features.indptr]
+        indptr = offsets_of(known)[features.indptr]
         fitted = replace(rows, features=Csr(indptr, indices[known], features.values[known], width))
         if sparse:
             yield fitted

@@ -162,9 +162,8 @@ class Pilot(ABC):
 class SparsePilot(Pilot):
     """For a linear or a factorization model, and an optimiser that has a sparse rule."""
 
-    _map = staticmethod(
-        parallel_map
-    )  # since its epochs are kernels, which leave the interpreter free
+    # Its epochs are kernels, which leave the interpreter free.
+    _map = staticmethod(parallel_map)
 
     def __init__(self, train: Dataset, signature: Signature, start: Start | None = None) -> None:
         super().__init__(train, signature, start)

@@ -5,7 +5,7 @@ import numpy as np
 from croupier.base.arrays import Array
 from croupier.data.readers.tables.encoding import Encoding
 from croupier.data.readers.tables.features import Entries
-from croupier.data.rows import Csr, Features
+from croupier.data.rows import Csr, Features, offsets_of
 
 _ABSENT = -1
 
@@ -52,5 +52,5 @@ def _numbers_and_flags(numbers: list[Array], flags: list[Entries], rows: int, wi
             kept[owners, place] = False
     if kept.all():
         return Csr(np.arange(rows + 1) * count, flat, values.ravel(), width)
-    indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
+    indptr = offsets_of(np.count_nonzero(kept, axis=1))
     return Csr(indptr, indices[kept], values[kept], width)
